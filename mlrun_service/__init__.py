@@ -1,0 +1,1 @@
+"""The service: launches runs and keeps their records."""

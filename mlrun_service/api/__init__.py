@@ -1,0 +1,1 @@
+"""Servicers: authenticate, call once, map errors."""

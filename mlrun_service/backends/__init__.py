@@ -1,0 +1,1 @@
+"""Backends start and observe replicas. They hold no policy."""

@@ -1,0 +1,1 @@
+"""The loops that act, and the operations that callers ask for."""

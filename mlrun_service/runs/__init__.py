@@ -1,0 +1,1 @@
+"""Pure rules about runs. Nothing here does I/O."""
