@@ -1,0 +1,3 @@
+from mlrun_client.cli import main
+
+main()
