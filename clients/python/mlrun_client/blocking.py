@@ -6,18 +6,18 @@ loop or thread is involved, and it works inside a running loop, such as a notebo
 
 import functools
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from typing import Concatenate, Generic, ParamSpec, TypeVar, cast
+from typing import Concatenate, Final, Generic, ParamSpec, TypeVar, cast
 
 from mlrun_client.connection import Api
 
-A = TypeVar("A", bound=Api)
+A = TypeVar("A", bound=Api, covariant=True)
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
 class BlockingApi(Generic[A]):
     def __init__(self, api: A) -> None:
-        self.api = api
+        self.api: Final = api
         self.connection = api.connection
 
 

@@ -4,7 +4,7 @@ import numbers
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -16,6 +16,12 @@ from mlrun_client.durations import parse_duration
 from mlrun_client.errors import InvalidArgument, invalid, quoted, suggest
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+# Common guesses whose field has quite another name.
+_REMEDIES = {
+    "replicas": "Write `roles: {worker: 2}`.",
+    "on": "Did you mean the run's 'orchestrator'?",
+    "args": "Arguments belong in 'command'.",
+}
 _QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
 _SHELL_SYNTAX = re.compile(r"[|&;<>`$\n]")
 
@@ -48,7 +54,7 @@ def fill(message: Any, data: object, path: str = "") -> None:
         except ValueError:
             raise invalid(path, "expected a time such as 2027-01-31T09:00:00Z.") from None
     else:
-        _fill_fields(message, _mapping(_expand_shorthand(message, data), path), path)
+        fill_fields(message, _mapping(_expand_shorthand(message, data), path).items(), path)
 
 
 def _expand_shorthand(message: Any, data: object) -> object:
@@ -64,14 +70,14 @@ def _expand_shorthand(message: Any, data: object) -> object:
     return data
 
 
-def _fill_fields(message: Any, data: Mapping[Any, object], path: str) -> None:
+def fill_fields(message: Any, pairs: Iterable[tuple[object, object]], path: str) -> None:
     fields, seen = fields_of(message), set()
-    for key, value in data.items():
+    for key, value in pairs:
         field = fields.get(fold(key))
         where = f"{path}.{field.name if field else str(key)[:80]}".removeprefix(".")
         if field is None:
             choices = (each.name for each in fields.values() if not is_output_only(each))
-            raise invalid(where, f"there is no such field. {suggest(str(key), choices)}")
+            raise unknown_field(where, key, choices)
         if field.name in seen:
             raise invalid(where, "it is given twice. Remove one.")
         seen.add(field.name)
@@ -84,6 +90,11 @@ def _fill_fields(message: Any, data: Mapping[Any, object], path: str) -> None:
         if oneof and (rival := message.WhichOneof(oneof.name)) in seen:
             raise invalid(where, f"it cannot be combined with {rival}. Keep one.")
         _set(message, field, value, where)
+
+
+def unknown_field(path: str, key: object, choices: Iterable[str]) -> InvalidArgument:
+    remedy = _REMEDIES.get(fold(key)) or suggest(str(key), choices)
+    return invalid(path, f"there is no such field. {remedy}")
 
 
 def _set(message: Any, field: Any, value: object, path: str) -> None:

@@ -7,6 +7,8 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
 from typing import Any
 
+from google.protobuf.field_mask_pb2 import FieldMask
+
 from mlrun_api.v1 import runs_pb2 as pb
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_api.v1.runs_pb2 import WatchMachineLearningRunsResponse as Event
@@ -27,6 +29,7 @@ class AsyncRuns(Api):
 
     async def create(
         self,
+        /,
         run: RunSource | None = None,
         *,
         run_id: str = "",
@@ -122,7 +125,7 @@ class AsyncRuns(Api):
         """Store the `mask` paths of `run` (by default its populated fields), under its etag."""
         request = pb.UpdateMachineLearningRunRequest(
             machine_learning_run=run,
-            update_mask={"paths": [mask] if isinstance(mask, str) else mask},
+            update_mask=FieldMask(paths=[mask] if isinstance(mask, str) else mask),
             validate_only=validate_only,
         )
         request.machine_learning_run.name = self.connection.name(run)

@@ -7,7 +7,7 @@ from typing import Any
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_api.v1.spec_pb2 import RunSpec
 from mlrun_client import documents, errors
-from mlrun_client.messages import fields_of, fill, fold, is_output_only
+from mlrun_client.messages import fields_of, fill, fill_fields, fold, is_output_only, unknown_field
 
 RunSource = Run | RunSpec | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -30,7 +30,7 @@ def load_run(source: RunSource | None = None, /, **fields: Any) -> Run:
         run = _from_document(source)
     if run.uid or (isinstance(source, Mapping) and "uid" in source):
         _forget_history(run)
-    _apply(run, fields)
+    apply(run, fields)
     return run
 
 
@@ -45,36 +45,31 @@ def choose_backend(run: Run, name: str, setting: str) -> None:
 def _from_document(document: Mapping[str, Any]) -> Run:
     """Other formats, such as Submarine's with its top-level `meta`, are told apart here."""
     run = Run()
-    _apply(run, document)
+    apply(run, document)
     return run
 
 
-def _apply(run: Run, document: Mapping[str, Any]) -> None:
+def apply(run: Run, document: Mapping[str, Any]) -> None:
+    """Replace those fields of the run, and of its spec, that the document has."""
     run_fields, spec_fields = fields_of(Run), fields_of(RunSpec)
-    for key in document:
-        if fold(key) not in run_fields and fold(key) not in spec_fields:
+    of_run, of_spec, nested = {}, {}, []
+    for key, value in document.items():
+        if fold(key) == "spec" and isinstance(value, Mapping):
+            nested.append(value)
+        elif fold(key) in run_fields:
+            of_run[key] = value
+        elif fold(key) in spec_fields:
+            of_spec[key] = value
+        else:
             fields = (run_fields | spec_fields).values()
             choices = [field.name for field in fields if not is_output_only(field)]
-            problem = f"there is no such field. {_hint(key) or errors.suggest(str(key), choices)}"
-            raise errors.invalid(str(key)[:80], problem)
-    beside = {key: value for key, value in document.items() if fold(key) in spec_fields}
-    under = next((value for key, value in document.items() if fold(key) == "spec"), None)
-    if isinstance(under, Mapping) and (both := {*map(fold, under)} & {*map(fold, beside)}):
-        name = spec_fields[min(both)].name
-        raise errors.invalid(name, f"it is also given as spec.{name}. Remove one.")
-    fill(run, {key: value for key, value in document.items() if key not in beside})
-    if beside:
+            raise unknown_field(str(key)[:80], key, choices)
+    fill(run, of_run)
+    if nested or of_spec:
         run.spec.SetInParent()
-        fill(run.spec, beside, "spec")
-
-
-def _hint(key: object) -> str:
-    """Flags whose field has quite another name."""
-    return {
-        "replicas": "Write `roles: {worker: 2}`.",
-        "on": "Did you mean 'orchestrator'?",
-        "args": "Arguments belong in 'command'.",
-    }.get(fold(key), "")
+        fill_fields(
+            run.spec, [pair for part in (*nested, of_spec) for pair in part.items()], "spec"
+        )
 
 
 def _forget_history(run: Run) -> None:

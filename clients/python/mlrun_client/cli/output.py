@@ -6,7 +6,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 import click
 from google.protobuf.message import Message
@@ -61,7 +61,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], indent: 
     table = [[printable(cell) for cell in row] for row in [headings, *rows] if row]
     widths = [max(map(width, column)) for column in zip(*table, strict=True)]
     phase_column = headings.index("PHASE") if "PHASE" in headings else None
-    coloured = wants_colour()
+    coloured = wants_colour(sys.stdout)
     lines = []
     for row in table:
         cells = [cell + " " * (size - width(cell)) for cell, size in zip(row, widths, strict=True)]
@@ -72,5 +72,5 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], indent: 
         click.echo("\n".join(lines))
 
 
-def wants_colour() -> bool:
-    return sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+def wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR")
