@@ -42,6 +42,7 @@ log = logging.getLogger("mlrun_client")
 
 # A service that has never answered is more likely absent than restarting.
 _FIRST_CONTACT_SECONDS = 2.0
+_ENDPOINT_SECONDS = 0.1
 _CONFLICTS = (errors.Aborted, errors.AlreadyExists, errors.FailedPrecondition, errors.NotFound)
 
 
@@ -86,12 +87,16 @@ class Connection:
         self._address = address or os.environ.get("MLRUN_ADDRESS")
         self._token = token or os.environ.get("MLRUN_TOKEN")
         self._endpoint: Endpoint | None = None
+        self._endpoint_expiry = 0.0
         self._has_answered = False
 
     @property
     def endpoint(self) -> Endpoint:
-        """Looked up again after a failure: a restarted service may have moved."""
-        endpoint = self._endpoint = self._endpoint or resolve(self._address, self._token, self.home)
+        """Looked up often: the service may have moved, and a stranger may hold its old port."""
+        endpoint = self._endpoint
+        if not endpoint or time.monotonic() > self._endpoint_expiry:
+            endpoint = self._endpoint = resolve(self._address, self._token, self.home)
+            self._endpoint_expiry = time.monotonic() + _ENDPOINT_SECONDS
         return endpoint
 
     def name(self, run: names.RunRef) -> str:
