@@ -146,6 +146,7 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
         pytest.param('{"image": "a", "image": "b"}', "appears twice", id="twice-in-json"),
         pytest.param("image: a\n---\nimage: b", "several", id="two-documents"),
         pytest.param("env:\n\tA: b", "spaces, not tabs", id="tabs"),
+        pytest.param("name:\xa0a\nimage: b", "no-break spaces", id="pasted"),
         pytest.param("image: a".encode("utf-16"), "Save the file as UTF-8", id="utf-16"),
         pytest.param("image: !!python/name:os.getcwd", "tag", id="tag"),
         pytest.param("env: &a {A: *a}", "no earlier anchor", id="cycle"),

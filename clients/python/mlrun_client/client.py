@@ -87,6 +87,7 @@ class Client(BlockingApi[_Operations]):
     suspend = blocking(_Operations.suspend)
     resume = blocking(_Operations.resume)
     heartbeat = blocking(_Operations.heartbeat)
+    describe_service = blocking(_Operations.describe_service)
     watch = blocking_stream(_Operations.watch)
     wait = blocking(_Operations.wait)
     logs = blocking_stream(_Operations.logs)

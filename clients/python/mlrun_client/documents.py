@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
@@ -10,6 +11,14 @@ from mlrun_client import errors
 MAX_BYTES = 4 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 200_000
+
+# Likely causes of a syntax error, which the parser's own message does not name.
+_HINTS = {
+    r"(?m)^```": " Remove the ``` lines.",
+    r"(?m)^\s*//": " Remove the // comments.",
+    "\xa0": " Replace its no-break spaces with plain ones.",
+    r"(?m)^ *\t *\w": " Indent with spaces, not tabs.",
+}
 
 
 class Null(str):
@@ -74,8 +83,7 @@ def _parse_yaml(text: str) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        tabs = mark and "\t" in "".join(text.splitlines()[mark.line : mark.line + 1])
-        remedy = " Indent with spaces, not tabs." if tabs else ""
+        remedy = next((hint for sign, hint in _HINTS.items() if re.search(sign, text)), "")
         raise ValueError(f"{where}not valid YAML or JSON: {error.problem}.{remedy}") from None
     except yaml.YAMLError as error:
         raise ValueError(f"not valid YAML or JSON: {str(error).splitlines()[0]}.") from None

@@ -64,6 +64,13 @@ class Endpoint(NamedTuple):
     token: str
     owns_home: bool
 
+    def is_here(self, data_dir: str) -> bool:
+        """Whether it runs on this machine. A loopback address alone may be a tunnel."""
+        if self.owns_home:
+            return True
+        owner = find_owner(Path(data_dir)) if data_dir and self.address.is_loopback() else None
+        return owner is not None and owner.listens_at(self.address)
+
 
 def is_locked(home: Path) -> bool:
     """Whether a service is starting, running or stopping in `home`."""

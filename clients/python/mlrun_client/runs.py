@@ -63,7 +63,15 @@ class AsyncRuns(Api):
         return await self.connection.call(RUNS.CreateMachineLearningRun, request)
 
     async def _launches_here(self, run: Run) -> bool:
-        return caller.may_be_local(run) and self.connection.endpoint.owns_home
+        if not caller.may_be_local(run):
+            return False
+        service = await self.describe_service()
+        backend = run.orchestrator or service.backends[0]
+        return backend == Run.LOCAL and self.connection.endpoint.is_here(service.data_dir)
+
+    async def describe_service(self) -> pb.DescribeServiceResponse:
+        """The service's version and backends."""
+        return await self.connection.call(RUNS.DescribeService, pb.DescribeServiceRequest())
 
     async def get(self, run: RunRef) -> Run:
         request = pb.GetMachineLearningRunRequest(name=self.connection.name(run))
