@@ -94,7 +94,8 @@ class StreamLogsResponse(_message.Message):
     text: _builtins.str
     """One or more whole lines of standard output and error, each ending in a newline, unless
     `partial` is set. Bytes that are not UTF-8 appear as `\\xNN`, a line redrawn with carriage
-    returns has its last state, and a line over 512 KiB is folded. Colour codes stay.
+    returns has its last state, and a line over 512 KiB may be folded. Colour codes stay, and
+    a value of `spec.secrets` that is at least 6 characters long appears as `***`.
     """
     cursor: _builtins.str
     """Resumes the stream after this message."""

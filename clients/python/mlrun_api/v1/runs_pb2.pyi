@@ -240,8 +240,8 @@ class MachineLearningRun(_message.Message):
     uid: _builtins.str
     """Tells this run from any other that had or will have its name."""
     run_set_parallelism: _builtins.int
-    """Managed runs only: this run is not launched while this many older runs of its `run_set`
-    are live and not suspended. 0 is no limit.
+    """Managed runs only: this run is not launched while this many others of its `run_set` are
+    running. Runs that wait for this go oldest first. 0 is no limit.
     """
     rerun_of: _builtins.str
     """The name of the run that this one repeats."""
@@ -932,8 +932,8 @@ class UpdateMachineLearningRunRequest(_message.Message):
     def update_mask(self) -> _field_mask_pb2.FieldMask:
         """The fields to replace. A path may end in a map key (`labels.team`), quoted with backticks
         if it has a dot; a key that the request lacks is removed. `*` replaces everything and needs
-        an etag. With no mask, every populated field is replaced, maps and lists whole. Output-only
-        fields are ignored.
+        an etag. With no mask, every populated field is replaced: maps, lists and `spec` whole, and
+        each map in `configs` by itself. Output-only fields are ignored.
         """
 
     def __init__(
@@ -1261,3 +1261,52 @@ class HeartbeatMachineLearningRunResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___HeartbeatMachineLearningRunResponse: _TypeAlias = HeartbeatMachineLearningRunResponse  # noqa: Y015
+
+@_typing.final
+class DescribeServiceRequest(_message.Message):
+    """The request of DescribeService."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeServiceRequest: _TypeAlias = DescribeServiceRequest  # noqa: Y015
+
+@_typing.final
+class DescribeServiceResponse(_message.Message):
+    """The reply of DescribeService."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    BACKENDS_FIELD_NUMBER: _builtins.int
+    DATA_DIR_FIELD_NUMBER: _builtins.int
+    version: _builtins.str
+    """The release of mlrun-service."""
+    data_dir: _builtins.str
+    """Its data dir, by which a client can tell whether they share a machine."""
+    @_builtins.property
+    def backends(self) -> _containers.RepeatedScalarFieldContainer[Global___MachineLearningRun.Orchestrator.ValueType]:
+        """Its backends, the default first."""
+
+    def __init__(
+        self,
+        *,
+        version: _builtins.str = ...,
+        backends: _abc.Iterable[Global___MachineLearningRun.Orchestrator.ValueType] | None = ...,
+        data_dir: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backends", b"backends", "data_dir", b"data_dir", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeServiceResponse: _TypeAlias = DescribeServiceResponse  # noqa: Y015

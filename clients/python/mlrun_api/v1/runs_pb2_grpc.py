@@ -103,6 +103,11 @@ class MachineLearningRunServiceStub:
                 request_serializer=mlrun__api_dot_v1_dot_runs__pb2.HeartbeatMachineLearningRunRequest.SerializeToString,
                 response_deserializer=mlrun__api_dot_v1_dot_runs__pb2.HeartbeatMachineLearningRunResponse.FromString,
                 _registered_method=True)
+        self.DescribeService = channel.unary_unary(
+                '/mlrun_api.v1.MachineLearningRunService/DescribeService',
+                request_serializer=mlrun__api_dot_v1_dot_runs__pb2.DescribeServiceRequest.SerializeToString,
+                response_deserializer=mlrun__api_dot_v1_dot_runs__pb2.DescribeServiceResponse.FromString,
+                _registered_method=True)
 
 
 class MachineLearningRunServiceServicer:
@@ -244,6 +249,13 @@ class MachineLearningRunServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DescribeService(self, request, context):
+        """Says what this service is and what it can launch on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MachineLearningRunServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -306,6 +318,11 @@ def add_MachineLearningRunServiceServicer_to_server(servicer, server):
                     servicer.HeartbeatMachineLearningRun,
                     request_deserializer=mlrun__api_dot_v1_dot_runs__pb2.HeartbeatMachineLearningRunRequest.FromString,
                     response_serializer=mlrun__api_dot_v1_dot_runs__pb2.HeartbeatMachineLearningRunResponse.SerializeToString,
+            ),
+            'DescribeService': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeService,
+                    request_deserializer=mlrun__api_dot_v1_dot_runs__pb2.DescribeServiceRequest.FromString,
+                    response_serializer=mlrun__api_dot_v1_dot_runs__pb2.DescribeServiceResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -640,6 +657,33 @@ class MachineLearningRunService:
             '/mlrun_api.v1.MachineLearningRunService/HeartbeatMachineLearningRun',
             mlrun__api_dot_v1_dot_runs__pb2.HeartbeatMachineLearningRunRequest.SerializeToString,
             mlrun__api_dot_v1_dot_runs__pb2.HeartbeatMachineLearningRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeService(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/mlrun_api.v1.MachineLearningRunService/DescribeService',
+            mlrun__api_dot_v1_dot_runs__pb2.DescribeServiceRequest.SerializeToString,
+            mlrun__api_dot_v1_dot_runs__pb2.DescribeServiceResponse.FromString,
             options,
             channel_credentials,
             insecure,

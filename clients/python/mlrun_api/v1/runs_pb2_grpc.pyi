@@ -122,6 +122,8 @@ class MachineLearningRunServiceStub:
 
     FAILED_PRECONDITION: the run is managed.
     """
+    DescribeService: _grpc.UnaryUnaryMultiCallable[_runs_pb2.DescribeServiceRequest, _runs_pb2.DescribeServiceResponse]
+    """Says what this service is and what it can launch on."""
 
 @_typing.type_check_only
 class MachineLearningRunServiceAsyncStub(MachineLearningRunServiceStub):
@@ -216,6 +218,8 @@ class MachineLearningRunServiceAsyncStub(MachineLearningRunServiceStub):
 
     FAILED_PRECONDITION: the run is managed.
     """
+    DescribeService: _aio.UnaryUnaryMultiCallable[_runs_pb2.DescribeServiceRequest, _runs_pb2.DescribeServiceResponse]  # type: ignore[assignment]
+    """Says what this service is and what it can launch on."""
 
 class MachineLearningRunServiceServicer(metaclass=_abc_1.ABCMeta):
     """Launches runs and keeps their records.
@@ -379,5 +383,13 @@ class MachineLearningRunServiceServicer(metaclass=_abc_1.ABCMeta):
 
         FAILED_PRECONDITION: the run is managed.
         """
+
+    @_abc_1.abstractmethod
+    def DescribeService(
+        self,
+        request: _runs_pb2.DescribeServiceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.DescribeServiceResponse, _abc.Awaitable[_runs_pb2.DescribeServiceResponse]]:
+        """Says what this service is and what it can launch on."""
 
 def add_MachineLearningRunServiceServicer_to_server(servicer: MachineLearningRunServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,3 @@
+from mlrun_service.command import main
+
+main(prog_name="mlrun-service")

@@ -1,0 +1,104 @@
+"""The `mlrun-service` command."""
+
+import logging
+import os
+import resource
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mlrun_client.home import DEFAULT_ADDRESS, default_home
+from mlrun_service.runs.quantity import parse_quantity
+from mlrun_service.settings import CannotStart, Settings
+
+_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
+
+
+class _Words(click.Choice[str]):
+    envvar_list_splitter = ","
+
+
+class _Names(click.types.StringParamType):
+    envvar_list_splitter = ","
+
+
+def _size(text: str) -> int:
+    return int(parse_quantity(str(text)))
+
+
+def _option(flag: str, *name: str, **attributes: Any) -> Callable[[Any], Any]:
+    variable = "MLRUN_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(
+        flag, *name, envvar=variable, show_envvar=True, show_default=True, **attributes
+    )
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="mlrun-service")
+@_option("--listen", default=DEFAULT_ADDRESS, metavar="HOST:PORT", help="Port 0 picks a free one.")
+@_option(
+    "--data-dir",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    default=default_home,
+    help="Where everything is kept. The default is MLRUN_HOME, or ~/.mlrun-service.",
+)
+@_option(
+    "--backend",
+    "backends",
+    type=_Words(["local", "kubernetes"], case_sensitive=False),
+    multiple=True,
+    default=["local"],
+    help="Repeat it for both. The first is the default.",
+)
+@_option("--tls-cert", type=_FILE, help="A PEM certificate chain; turns TLS on.")
+@_option("--tls-key", type=_FILE, help="Its PEM private key.")
+@_option("--behind-tls-proxy", is_flag=True, help="Listen beyond loopback without TLS.")
+@_option(
+    "--log-cap",
+    type=_size,
+    default="16Gi",
+    metavar="SIZE",
+    help="Output archived per attempt. Past it, the head and the tail are kept.",
+)
+@_option(
+    "--gang-timeout",
+    type=click.FloatRange(min=0, min_open=True),
+    default=600,
+    metavar="SECONDS",
+    help="How long a gang may hold only part of its room before it makes way.",
+)
+@_option("--kubeconfig", type=_FILE, help="The default is KUBECONFIG, ~/.kube/config or the pod's.")
+@_option("--kube-context", help="The default is the current context.")
+@_option(
+    "--namespace",
+    "namespaces",
+    type=_Names(),
+    multiple=True,
+    help="A namespace that runs may use; repeat it for more. The default is the context's.",
+)
+@_option("--kubernetes-policy", type=_FILE, help="YAML with defaults and limits for pods.")
+def main(**options: Any) -> None:
+    """Launch training runs, and keep their records, logs, metrics and artifacts."""
+    # gRPC reads it at import. Its fork handlers break child processes under load.
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    import uvloop
+
+    from mlrun_service.server import serve
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("mlrun_service").setLevel(logging.INFO)
+    _allow_more_open_files()
+    try:
+        uvloop.run(serve(Settings(**options)))
+    except CannotStart as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _allow_more_open_files() -> None:
+    """Each followed replica takes some, and macOS starts at 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

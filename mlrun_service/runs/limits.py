@@ -1,0 +1,34 @@
+"""Limits on what callers send, set above real use. docs/api.md lists them."""
+
+RUN_BYTES = 1 << 20
+SHORT_TEXT_CHARS = 256  # display_name, run_set, run_group and the keys of every map
+ERROR_DETAILS_CHARS = 16_384
+LABELS = 256
+LABEL_VALUE_CHARS = 1024
+CONFIGS = 4096  # in each of the three maps
+CONFIG_VALUE_CHARS = 32_768
+ANNOTATIONS = 64
+ANNOTATION_VALUE_CHARS = 131_072
+TOOLS = 16
+REQUEST_ID_CHARS = 128
+MASK_PATHS = 8192
+
+SPEC_BYTES = 256 << 10
+# Linux refuses to start a program with one argument or variable of 128 KiB.
+VARIABLE_BYTES = 120_000
+ROLES = 16
+REPLICAS = 1024
+PROCESSES_PER_REPLICA = 1024
+RETRIES = 100
+DURATION_SECONDS = 365 * 86_400
+PREEMPTIONS = 100
+ATTEMPTS = 2000
+
+FILTER_CHARS = 8192
+FILTER_DEPTH = 16
+FILTER_TERMS = 200
+ORDER_FIELDS = 8
+PAGE_SIZE = 1000
+PAGE_BYTES = 3 << 20
+
+APPEND_BYTES = 1 << 20

@@ -1,0 +1,97 @@
+"""Phases, and the fields that follow from a change to a run."""
+
+import os
+import time
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from mlrun_api.v1 import runs_pb2
+from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
+from mlrun_service.runs.errors import Aborted
+
+# Enum values are slow to reach through the class, and these are on the hottest paths.
+_ACTIVE = Run.ACTIVE
+_FINAL_STATES = {
+    Run.COMPLETED: runs_pb2.STATE_COMPLETED,
+    Run.FAILED: runs_pb2.STATE_FAILED,
+    Run.CANCELLED: runs_pb2.STATE_FAILED,
+}
+_FIELDS_UNDER_ETAG = (
+    "labels",
+    "run_phase",
+    "configs",
+    "display_name",
+    "run_set",
+    "run_group",
+    "orchestrator",
+    "workload_details",
+    "error_details",
+    "spec",
+    "delete_time",
+    "heartbeat_timeout",
+    "annotations",
+)
+
+
+def is_managed(run: Run) -> bool:
+    return run.HasField("spec")
+
+
+def is_finished(run: Run) -> bool:
+    return run.run_phase in _FINAL_STATES
+
+
+def phase_name(run: Run) -> str:
+    return Run.RunPhase.Name(run.run_phase)
+
+
+def set_time(timestamp: Timestamp, seconds: float | None = None) -> None:
+    """Set it to now, or to `seconds`. Whole microseconds, so that filters compare it exactly."""
+    microseconds = time.time_ns() // 1000 if seconds is None else round(seconds * 1e6)
+    timestamp.seconds = microseconds // 1_000_000
+    timestamp.nanos = microseconds % 1_000_000 * 1000
+
+
+def check_etag(run: Run, etag: str) -> None:
+    # Shells eat the quotes.
+    if etag and etag != run.etag and etag != run.etag.strip('"'):
+        raise Aborted(
+            f"{run.name} has changed since its etag was read."
+            " Get it again, redo the change and send the new etag.",
+            reason="STALE_ETAG",
+            etag=run.etag,
+        )
+
+
+def stamp_created(run: Run) -> None:
+    run.uid = os.urandom(16).hex()
+    stamp_revision(run)
+    run.create_time.CopyFrom(run.update_time)
+
+
+def differs_under_etag(old: Run, new: Run) -> bool:
+    return (
+        any(getattr(old, field) != getattr(new, field) for field in _FIELDS_UNDER_ETAG)
+        or old.artifacts.gcs_path != new.artifacts.gcs_path
+        or _tool_choices(old) != _tool_choices(new)
+    )
+
+
+def stamp_revision(run: Run) -> None:
+    """Give a run a new etag, and the state and times that its phase implies."""
+    run.etag = f'"{os.urandom(10).hex()}"'
+    set_time(run.update_time)
+    phase = run.run_phase
+    if state := _FINAL_STATES.get(phase):
+        run.state = state
+        if not run.HasField("end_time"):
+            run.end_time.CopyFrom(run.update_time)
+        return
+    run.state = runs_pb2.STATE_ACTIVE
+    run.ClearField("end_time")
+    if phase == _ACTIVE and not run.HasField("start_time"):
+        run.start_time.CopyFrom(run.update_time)
+
+
+def _tool_choices(run: Run) -> list[tuple[str | None, str]]:
+    return [(tool.WhichOneof("tool"), tool.xprof.session_id) for tool in run.tools]

@@ -1,0 +1,25 @@
+"""What the operator chose. `command.py` has the flags and their defaults."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class CannotStart(Exception):
+    """Its text tells the operator what to change."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    listen: str
+    data_dir: Path
+    backends: Sequence[str]
+    tls_cert: Path | None
+    tls_key: Path | None
+    behind_tls_proxy: bool
+    log_cap: int
+    gang_timeout: float
+    kubeconfig: Path | None
+    kube_context: str | None
+    namespaces: Sequence[str]
+    kubernetes_policy: Path | None
