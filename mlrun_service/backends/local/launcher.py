@@ -46,9 +46,13 @@ def start_once(
             return
         if read_journal(str(directory / protocol.JOURNAL))[0]:
             return
-        _prepare(directory, job, reservation)
-        if snapshot:
-            _unpack(snapshot, Path(job["working_dir"]))
+        try:
+            _prepare(directory, job, reservation)
+            if snapshot:
+                _unpack(snapshot, Path(job["working_dir"]))
+        except (OSError, LaunchRejected):
+            remove(directory)
+            raise
         # A FIFO cannot be opened for writing until it has a reader.
         descriptor(directory / protocol.DOORBELL, os.O_RDONLY)
         subprocess.run(

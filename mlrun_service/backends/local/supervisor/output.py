@@ -6,6 +6,7 @@ A frame says where it belongs in the replica's output, so a reader can tell how 
 import contextlib
 import os
 import struct
+import sys
 import time
 
 FRAME = struct.Struct("<qqI")  # when it was printed (ns), the bytes printed before it, its length
@@ -24,6 +25,7 @@ class OutputWriter:
         self._segment = 0
         self._segment_size = 0
         self._closed_segments: list[tuple[int, int]] = []  # number, size
+        self._head_segments = sys.maxsize
         self._at_line_start = True
         self._own_line = b""
         self.printed = 0
@@ -44,10 +46,12 @@ class OutputWriter:
             self._own_line = line
 
     def drop_middle(self) -> bool:
-        """Delete the segment farthest from both head and tail, if one is neither."""
+        """Delete a segment between the head and the tail, if there is one."""
         if len(self._closed_segments) < 3:
             return False
-        number, size = self._closed_segments.pop(len(self._closed_segments) // 2)
+        # The head never grows again, so that there is only ever one gap.
+        self._head_segments = min(self._head_segments, len(self._closed_segments) // 2)
+        number, size = self._closed_segments.pop(self._head_segments)
         self.stored -= size
         with contextlib.suppress(OSError):
             os.unlink(f"{self._directory}/{number}")

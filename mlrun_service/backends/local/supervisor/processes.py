@@ -6,12 +6,13 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import NamedTuple
 
 from .protocol import MARK_VARIABLE
 
 _PR_SET_CHILD_SUBREAPER = 36
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "busybox")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -42,6 +43,11 @@ class _Proc:
         environment = b"\0" + self._read(f"/proc/{pid}/environ")
         value = environment.partition(f"\0{MARK_VARIABLE}=".encode())[2].partition(b"\0")[0]
         return value.decode(errors="replace")
+
+    def program(self, pid: int) -> str:
+        with contextlib.suppress(OSError):
+            return os.readlink(f"/proc/{pid}/exe")
+        return ""
 
     @functools.cached_property
     def _boot(self) -> str:
@@ -78,6 +84,13 @@ class _Psutil:
 
         with contextlib.suppress(psutil.Error, OSError):
             return psutil.Process(pid).environ().get(MARK_VARIABLE, "")
+        return ""
+
+    def program(self, pid: int) -> str:
+        import psutil
+
+        with contextlib.suppress(psutil.Error, OSError):
+            return psutil.Process(pid).exe()
         return ""
 
 
@@ -138,6 +151,21 @@ def find_families(
     if adopter is not None:
         place(list(suspects), "")
     return families
+
+
+def due_for_sigterm(family: list[Process], warned: Container[int]) -> list[Process]:
+    """Those, not yet warned, that have no parent to pass a SIGTERM on, as a shell does not.
+
+    A trainer must be able to save its work, and PyTorch raises if its data loaders are killed.
+    """
+    pids = {process.pid for process in family}
+    due = [each for each in family if each.parent not in pids and each.pid not in warned]
+    for process in due:
+        if os.path.basename(_system.program(process.pid)) in _SHELLS:
+            due += [
+                each for each in family if each.parent == process.pid and each.pid not in warned
+            ]
+    return due
 
 
 def send_signal(pid: int, birth: str, number: int) -> bool:

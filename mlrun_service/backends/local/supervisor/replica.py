@@ -9,7 +9,7 @@ import time
 
 from .journal import Ended
 from .output import MAX_FRAME_BYTES, OutputWriter
-from .processes import Process, send_signal
+from .processes import Process, due_for_sigterm, send_signal
 from .protocol import MARK_VARIABLE, Job, ReplicaJob
 
 # What a replica leaves behind gets this long, at most, to tidy up after SIGTERM.
@@ -31,7 +31,7 @@ class Replica:
         self.message = ""
         self.end_ns = 0
         self._kill_at = float("inf")
-        self._warned = False
+        self._warned: set[int] = set()
 
     @property
     def leader_runs(self) -> bool:
@@ -106,11 +106,11 @@ class Replica:
 
     def press(self, family: list[Process]) -> bool:
         """Send an ending replica's processes the signal that is due. True if any remain."""
-        if time.monotonic() >= self._kill_at:
-            number: int = signal.SIGKILL
-        else:
-            # Only once: what a SIGTERM handler starts in order to save its work is left alone.
-            number, self._warned = 0 if self._warned else signal.SIGTERM, True
+        overdue = time.monotonic() >= self._kill_at
+        for process in [] if overdue else due_for_sigterm(family, self._warned):
+            self._warned.add(process.pid)
+            send_signal(process.pid, process.birth, signal.SIGTERM)
+        number = signal.SIGKILL if overdue else 0
         reached = [send_signal(process.pid, process.birth, number) for process in family]
         return any(reached) or self.leader_runs
 

@@ -1,0 +1,3 @@
+from tests.contract.conftest import backend, harness
+
+__all__ = ["backend", "harness"]
