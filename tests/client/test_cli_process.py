@@ -35,7 +35,8 @@ def test_ctrl_c_cancels_the_run_and_shows_its_last_words(client, spawn):
     assert client.get("r").run_phase == Run.CANCELLED
 
 
-def test_a_second_ctrl_c_leaves_the_run_stopping(client, spawn, tmp_path):
+def test_a_second_ctrl_c_leaves_the_run_stopping(client, spawn, tmp_path, request):
+    request.addfinalizer((tmp_path / "gate").touch)
     stubborn = "import signal; signal.signal(15, lambda *_: print('no')); print('ready')\n"
     command = python(stubborn + until_exists(tmp_path / "gate"))
     process = spawn("run", "--name", "r", "--stop-grace", "2m", *command)
@@ -44,8 +45,6 @@ def test_a_second_ctrl_c_leaves_the_run_stopping(client, spawn, tmp_path):
         process.send_signal(signal.SIGINT)
     assert "Run r is still stopping" in process.communicate()[1]
     assert client.get("r").run_phase == Run.CANCELLING
-    (tmp_path / "gate").touch()
-    client.wait("r")
 
 
 def test_ctrl_c_on_a_follower_leaves_the_run_alone(client, spawn):

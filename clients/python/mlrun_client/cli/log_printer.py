@@ -11,6 +11,7 @@ from typing import TextIO
 import click
 
 from mlrun_api.v1.logs_pb2 import StreamLogsResponse
+from mlrun_client.cli.interrupts import interrupt_deferred
 from mlrun_client.cli.output import printable, say, wants_colour
 
 # All escape sequences and controls but colours, tabs and newlines. Replicas share one terminal,
@@ -41,8 +42,9 @@ class LogPrinter:
     def print_all(self, messages: Iterable[StreamLogsResponse]) -> None:
         try:
             for message in messages:
-                self._print(message)
-                self.cursor = message.cursor or self.cursor
+                with interrupt_deferred():
+                    self._print(message)
+                    self.cursor = message.cursor or self.cursor
         finally:
             if self._rows_drawn:
                 self._out.write("\n")

@@ -1,15 +1,14 @@
 """mlrunctl run"""
 
 import contextlib
-import signal
 import sys
-from collections.abc import Iterator
 
 import click
 
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_client import errors
 from mlrun_client.cli import options, outcome
+from mlrun_client.cli.interrupts import interrupt_deferred
 from mlrun_client.cli.launch import COMMAND_SETTINGS, Launch, launch_options
 from mlrun_client.cli.log_printer import LogPrinter
 from mlrun_client.cli.options import Session
@@ -39,24 +38,39 @@ def run(session: Session, launch: Launch, name: str, detach: bool, dry_run: bool
     if dry_run:
         _print_preview(session, client.create(wanted, run_id=name, validate_only=True))
         return 0
-    with _interrupt_deferred() as interrupts:
-        created = client.create(wanted, run_id=name)
-    return see_through(session, created, detach=detach, interrupted=bool(interrupts))
+    created = None
+    try:
+        # Without the reply there would be no name to cancel the run by.
+        with interrupt_deferred():
+            created = client.create(wanted, run_id=name)
+    except KeyboardInterrupt:
+        if created:
+            return _cancel(session, created, _printer(session))
+        say("\nThe run may have been created. Look for it with `mlrunctl list`.")
+        raise
+    return see_through(session, created, detach=detach)
 
 
-def see_through(session: Session, run: Run, *, detach: bool, interrupted: bool = False) -> int:
+def see_through(session: Session, run: Run, *, detach: bool) -> int:
     """Announce a new run, follow it to its end unless `detach`, and return the exit code."""
-    # With --json, standard output holds only the run.
-    printer = LogPrinter(sys.stderr if session.as_json else sys.stdout)
     outcome.print_warnings(run)
-    if detach and not interrupted:
-        print_json(run) if session.as_json else click.echo(session.ref(run))
+    if detach:
+        if session.as_json:
+            print_json(run)
+        else:
+            click.echo(session.ref(run))
         return 0
-    if not interrupted:
-        with contextlib.suppress(KeyboardInterrupt):
-            say(f"Started run {session.ref(run)}.")
-            return _follow(session, run, printer)
-    return _cancel(session, run, printer)
+    printer = _printer(session)
+    try:
+        say(f"Started run {session.ref(run)}.")
+        return _follow(session, run, printer)
+    except KeyboardInterrupt:
+        return _cancel(session, run, printer)
+
+
+def _printer(session: Session) -> LogPrinter:
+    """With --json, standard output holds only the run."""
+    return LogPrinter(sys.stderr if session.as_json else sys.stdout)
 
 
 def _follow(session: Session, run: Run, printer: LogPrinter) -> int:
@@ -70,7 +84,8 @@ def _follow(session: Session, run: Run, printer: LogPrinter) -> int:
 def _cancel(session: Session, run: Run, printer: LogPrinter) -> int:
     ref = session.ref(run)
     try:
-        say(f"\nCancelling run {ref}. Press Ctrl-C again to stop waiting.")
+        with contextlib.suppress(BrokenPipeError):
+            say(f"\nCancelling run {ref}. Press Ctrl-C again to stop waiting.")
         with contextlib.suppress(errors.FailedPrecondition):  # It has just finished.
             session.client.cancel(run)
     except (KeyboardInterrupt, errors.Error) as failure:
@@ -81,26 +96,6 @@ def _cancel(session: Session, run: Run, printer: LogPrinter) -> int:
     except KeyboardInterrupt:
         say(f"\nRun {ref} is still stopping. `mlrunctl wait {ref}` returns when it has.")
         return options.INTERRUPTED
-
-
-@contextlib.contextmanager
-def _interrupt_deferred() -> Iterator[list[int]]:
-    """Record a first Ctrl-C instead of raising it, which would leave a run without a name."""
-    interrupts: list[int] = []
-    usual = signal.getsignal(signal.SIGINT)
-
-    def record(number: int, _frame: object) -> None:
-        if interrupts:
-            say("\nThe run may have been created. Look for it with `mlrunctl list`.")
-            raise KeyboardInterrupt
-        interrupts.append(number)
-
-    if usual != signal.SIG_IGN:
-        signal.signal(signal.SIGINT, record)
-    try:
-        yield interrupts
-    finally:
-        signal.signal(signal.SIGINT, usual)
 
 
 def _print_preview(session: Session, run: Run) -> None:
