@@ -2,12 +2,13 @@ import os
 import subprocess
 import sys
 import uuid
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from mlrun_client import Client
-from mlrun_client.cli import mlrunctl
+from mlrun_client.cli import local_service, mlrunctl
 from tests.client.relay import Relay
 
 
@@ -30,6 +31,14 @@ def client(service, own_settings, monkeypatch):
     monkeypatch.setenv("MLRUN_HOME", str(service.data_dir))
     with Client() as made:
         yield made
+
+
+@pytest.fixture
+def home(own_settings):
+    """The test's home, whose service is stopped afterwards."""
+    path = Path(os.environ["MLRUN_HOME"])
+    yield path
+    local_service.stop(path)
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -15,13 +14,6 @@ from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_client import errors
 from mlrun_client.cli import local_service
 from tests.client.scripts import HANGS, python, until_exists
-
-
-@pytest.fixture
-def home(own_settings):
-    path = Path(os.environ["MLRUN_HOME"])
-    yield path
-    local_service.stop(path)
 
 
 def test_ctrl_c_cancels_the_run_and_shows_its_last_words(client, spawn):

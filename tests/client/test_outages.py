@@ -1,4 +1,5 @@
 import itertools
+import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -55,7 +56,8 @@ def test_a_watch_resumes_after_each_cut(client, relay, relayed):
         assert next(events).machine_learning_run.labels["n"] == number
 
 
-def test_following_and_waiting_outlast_a_killed_service(start_service, tmp_path):
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_following_and_waiting_outlast_the_service(start_service, tmp_path, how):
     """Promise whole-logs: every line once and in order, though the service died and moved."""
     service = start_service()
     gate = tmp_path / "gate"
@@ -65,7 +67,7 @@ def test_following_and_waiting_outlast_a_killed_service(start_service, tmp_path)
         messages = client.logs(run, follow=True, timeout=120)
         first = next(each for each in messages if each.text)
         waiting = pool.submit(client.wait, run, timeout=120)
-        service.kill()
+        service.stop(how)
         following = pool.submit(text_of, itertools.chain([first], messages))
         gate.touch()
         service.address = "127.0.0.1:0"

@@ -183,7 +183,7 @@ class Connection:
                 outlasts = endless and self._has_answered
                 outage = _Outage(math.inf if outlasts else self._patience())
                 if outlasts:
-                    log.warning("Lost the connection to the service; reconnecting.")
+                    log.warning("Lost the connection to the service. Runs go on; reconnecting.")
             await outage.pause_or_raise(error, self.transport)
 
     async def _call(

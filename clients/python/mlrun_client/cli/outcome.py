@@ -35,8 +35,10 @@ def report_end(session: Session, run: Run) -> int:
 def print_why(session: Session, run: Run) -> None:
     if cause := run.error_details or run.status.message:
         say(cause)
-    if run.status.attempts and (replica := run.status.attempts[-1].blamed_replica):
-        say(f"Its last output: mlrunctl logs {session.ref(run)} --replica {replica} --tail 50")
+    for attempt in run.status.attempts[-1:]:
+        for replica in attempt.replicas:
+            if replica.name == attempt.blamed_replica and replica.HasField("start_time"):
+                say(f"Its output: mlrunctl logs {session.ref(run)} --replica {replica.name}")
 
 
 def print_warnings(run: Run) -> None:
