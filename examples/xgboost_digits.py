@@ -1,8 +1,10 @@
 """Trains boosted trees on scikit-learn's digits, with the rows split among the replicas."""
 
 import argparse
+import json
 import os
 import socket
+import time
 from pathlib import Path
 
 import xgboost as xgb
@@ -17,10 +19,24 @@ parser.add_argument("--rounds", type=int, default=30)
 args = parser.parse_args()
 
 rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-master_ip, port = socket.gethostbyname(os.environ["MASTER_ADDR"]), int(os.environ["MASTER_PORT"])
+master = socket.gethostbyname(os.environ["MASTER_ADDR"]), int(os.environ["MASTER_PORT"])
+
+# Rank 0 starts the tracker, and only then tells its peers where it is: XGBoost itself is slow
+# and noisy about a tracker that does not listen yet.
 if rank == 0:
-    tracker = RabitTracker(world_size, host_ip=master_ip, port=port, sortby="task")
+    tracker = RabitTracker(world_size, host_ip=master[0], sortby="task")
     tracker.start()
+    tracker_args = tracker.worker_args()
+    with socket.create_server(master) as server:
+        for _ in range(world_size - 1):
+            with server.accept()[0] as peer:
+                peer.sendall(json.dumps(tracker_args).encode())
+else:
+    while (connection := socket.socket()).connect_ex(master):
+        connection.close()
+        time.sleep(0.1)
+    with connection:
+        tracker_args = json.load(connection.makefile())
 
 x, x_test, y, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
 x, y = x[rank::world_size], y[rank::world_size]
@@ -32,9 +48,7 @@ class PrintMetrics(xgb.callback.TrainingCallback):
             print(f"mlrun-metric step={epoch + 1} loss={evals_log['train']['mlogloss'][-1]:.4f}")
 
 
-with xgb.collective.CommunicatorContext(
-    dmlc_tracker_uri=master_ip, dmlc_tracker_port=port, dmlc_task_id=f"{rank:05}", dmlc_retry=10
-):
+with xgb.collective.CommunicatorContext(**tracker_args, dmlc_task_id=f"{rank:05}"):
     print(f"rank {xgb.collective.get_rank()} of {world_size} trains on {len(x)} rows")
     train = xgb.DMatrix(x, y)
     model = xgb.train(

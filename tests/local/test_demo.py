@@ -51,5 +51,5 @@ def test_a_second_demo_gives_the_same_result_and_its_grpcurl_line_fetches_the_ru
     run = json.loads(demo(re.search("grpcurl -.*", second)[0]))
 
     assert accuracies(first) == accuracies(second) != {}
-    assert run["runPhase"] == "COMPLETED"
+    assert run["run_phase"] == "COMPLETED"
     assert f"--name {run['name'].rpartition('/')[2]}" in second

@@ -95,7 +95,8 @@ def test_the_callers_directory_and_environment_reach_the_run_and_no_reply(backen
 
 
 def test_samples_are_hidden_from_logs_and_do_not_hide_a_stall(backend):
-    run = backend.finish(HANG, stall_timeout={"seconds": 2})
+    """The timeout is longer than the time between two samples."""
+    run = backend.finish(HANG, stall_timeout={"seconds": 6})
 
     assert outcomes(run) == ["STALLED"]
     assert backend.service.log_lines(run) == ["ready"]
