@@ -28,6 +28,15 @@ def _size(text: str) -> int:
     return int(parse_quantity(str(text)))
 
 
+def _aliases(
+    _context: click.Context, _flag: click.Parameter, texts: list[str]
+) -> list[tuple[str, str]]:
+    pairs = [(name, image) for name, _, image in (text.partition("=") for text in texts)]
+    if not all(name and image for name, image in pairs):
+        raise click.BadParameter("write each as NAME=IMAGE.")
+    return pairs
+
+
 def _option(flag: str, *name: str, **attributes: Any) -> Callable[[Any], Any]:
     variable = "MLRUN_" + flag.removeprefix("--").replace("-", "_").upper()
     return click.option(
@@ -68,6 +77,15 @@ def _option(flag: str, *name: str, **attributes: Any) -> Callable[[Any], Any]:
     default=600,
     metavar="SECONDS",
     help="How long a gang may hold only part of its room before it makes way.",
+)
+@_option(
+    "--image-alias",
+    "image_aliases",
+    type=_Names(),
+    callback=_aliases,
+    multiple=True,
+    metavar="NAME=IMAGE",
+    help="Lets specs name an image, as Submarine's environments do. Repeat it for more.",
 )
 @_option("--kubeconfig", type=_FILE, help="The default is KUBECONFIG, ~/.kube/config or the pod's.")
 @_option("--kube-context", help="The default is the current context.")

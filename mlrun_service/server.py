@@ -30,7 +30,9 @@ from mlrun_service.control.listing import Listing
 from mlrun_service.control.log_appending import LogAppending
 from mlrun_service.control.log_reading import LogReading
 from mlrun_service.control.reconciler import Reconciler
+from mlrun_service.control.reruns import Reruns
 from mlrun_service.control.run_driver import Workshop
+from mlrun_service.control.run_sets import RunSets
 from mlrun_service.control.runs import Runs
 from mlrun_service.control.tasks import cancel_all
 from mlrun_service.control.vault import Vault
@@ -120,7 +122,10 @@ async def _assemble(
     janitor = Janitor(runs_db, store, [logs.forget, *(each.forget for each in backends.values())])
     in_background(janitor.keep_tidy())
 
-    admitter = Admitter({kind: backend.admission for kind, backend in backends.items()})
+    admitter = Admitter(
+        {kind: backend.admission for kind, backend in backends.items()},
+        dict(settings.image_aliases),
+    )
     runs = Runs(store, vault, admitter, code)
     description = runs_pb2.DescribeServiceResponse(
         version=importlib.metadata.version("mlrun-service"),
@@ -128,7 +133,16 @@ async def _assemble(
         data_dir=str(data_dir.path),
     )
     listing = Listing(runs_db, store, wakeups, cipher)
-    run_servicer = RunServicer(runs, store, listing, heartbeats, janitor, description)
+    run_servicer = RunServicer(
+        runs,
+        store,
+        listing,
+        Reruns(store, vault, runs),
+        RunSets(store, listing),
+        heartbeats,
+        janitor,
+        description,
+    )
     routes.add(runs_pb2.DESCRIPTOR.services_by_name["MachineLearningRunService"], run_servicer)
     routes.add(
         logs_pb2.DESCRIPTOR.services_by_name["LogService"],

@@ -19,6 +19,7 @@ class Settings:
     behind_tls_proxy: bool
     log_cap: int
     gang_timeout: float
+    image_aliases: Sequence[tuple[str, str]]
     kubeconfig: Path | None
     kube_context: str | None
     namespaces: Sequence[str]

@@ -10,6 +10,8 @@ from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_service.control.heartbeats import Heartbeats
 from mlrun_service.control.janitor import Janitor
 from mlrun_service.control.listing import Listing
+from mlrun_service.control.reruns import Reruns
+from mlrun_service.control.run_sets import RunSets
 from mlrun_service.control.runs import Runs
 from mlrun_service.runs import transitions
 from mlrun_service.runs.errors import InvalidArgument
@@ -22,6 +24,8 @@ class RunServicer:
     runs: Runs
     store: RunStore
     listing: Listing
+    reruns: Reruns
+    run_sets: RunSets
     heartbeats: Heartbeats
     janitor: Janitor
     description: pb.DescribeServiceResponse
@@ -83,6 +87,13 @@ class RunServicer:
         name = RunName.parse(request.name)
         return await self.runs.transition(name, request.etag, transitions.resume)
 
+    async def RerunMachineLearningRun(self, request: pb.RerunMachineLearningRunRequest) -> Run:
+        return await self.reruns.rerun(request)
+
+    async def CancelRunSet(self, request: pb.CancelRunSetRequest) -> pb.CancelRunSetResponse:
+        count = await self.run_sets.cancel(Parent.parse(request.parent), request.run_set)
+        return pb.CancelRunSetResponse(cancelled_count=count)
+
     def WatchMachineLearningRuns(
         self, request: pb.WatchMachineLearningRunsRequest
     ) -> AsyncIterator[pb.WatchMachineLearningRunsResponse]:
@@ -91,7 +102,7 @@ class RunServicer:
     async def HeartbeatMachineLearningRun(
         self, request: pb.HeartbeatMachineLearningRunRequest
     ) -> pb.HeartbeatMachineLearningRunResponse:
-        run = await self.heartbeats.beat(RunName.parse(request.name))
+        run = await self.heartbeats.beat(RunName.parse(request.name), reopen=request.reopen)
         return pb.HeartbeatMachineLearningRunResponse(run_phase=run.run_phase)
 
     async def DescribeService(self, _: pb.DescribeServiceRequest) -> pb.DescribeServiceResponse:

@@ -6,21 +6,28 @@ from collections.abc import Mapping
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_service.backends.base import Admission, AttemptKey, AttemptPlan
 from mlrun_service.runs import limits
-from mlrun_service.runs.errors import FailedPrecondition, InvalidArgument
+from mlrun_service.runs.errors import FailedPrecondition, InvalidArgument, quoted, suggest
 from mlrun_service.runs.hidden import Hidden, take_hidden
 from mlrun_service.runs.names import RunName
 from mlrun_service.runs.spec_rules import check_spec, fill_defaults
 
 
 class Admitter:
-    def __init__(self, backends: Mapping[Run.Orchestrator.ValueType, Admission]) -> None:
+    def __init__(
+        self,
+        backends: Mapping[Run.Orchestrator.ValueType, Admission],
+        image_aliases: Mapping[str, str],
+    ) -> None:
         """The first backend is the default."""
         self._backends = backends
+        self._image_aliases = image_aliases
 
     def normalize(self, run: Run, stored: Hidden) -> Hidden:
         """Check the spec, fill its defaults and its backend, and take out what is write-only."""
         spec = run.spec
         fill_defaults(spec)
+        if spec.image_alias and not spec.image:
+            spec.image = self._aliased_image(spec.image_alias)
         check_spec(spec)
         run.orchestrator = run.orchestrator or self._choose_backend(run)
         if run.orchestrator != Run.LOCAL:
@@ -38,6 +45,16 @@ class Admitter:
         snapshot = code.snapshot or ("(fetched from git)" if code.git.url else "")
         plan = AttemptPlan(AttemptKey(run.uid, 1), name, run.spec, configs, snapshot)
         return self._backend(run).preview(plan)
+
+    def _aliased_image(self, alias: str) -> str:
+        if image := self._image_aliases.get(alias):
+            return image
+        nearest = f" {suggest(alias, self._image_aliases)}" if self._image_aliases else ""
+        raise FailedPrecondition(
+            f"spec.image_alias: this service has no image named {quoted(alias)}. Give an image,"
+            f" or start the service with --image-alias NAME=IMAGE.{nearest}",
+            reason="UNKNOWN_IMAGE_ALIAS",
+        )
 
     def _choose_backend(self, run: Run) -> Run.Orchestrator.ValueType:
         has_image = run.spec.image or any(role.image for role in run.spec.roles.values())

@@ -43,7 +43,7 @@ class Heartbeats:
         elif self._watched:
             self._watched.pop(run.uid, None)
 
-    async def beat(self, name: RunName) -> Run:
+    async def beat(self, name: RunName, *, reopen: bool) -> Run:
         run = await self._store.get(name)
         if is_managed(run):
             raise FailedPrecondition(
@@ -52,7 +52,9 @@ class Heartbeats:
             )
         if watched := self._watched.get(run.uid):
             watched.silence = 0.0
-        return await self._store.change(name, _revive, uid=run.uid) if is_lost(run) else run
+        if _revives(run, reopen):
+            return await self._store.change(name, lambda now: _revive(now.run, reopen), uid=run.uid)
+        return run
 
     async def watch(self) -> None:
         while True:
@@ -87,8 +89,12 @@ class Heartbeats:
             _log.exception("Could not mark %s lost; trying again", watched.name)
 
 
-def _revive(record: Record) -> None:
-    if is_lost(record.run) and not is_deleted(record.run):
-        record.run.run_phase = Run.ACTIVE
-        record.run.ClearField("status")
-        record.run.error_details = ""
+def _revives(run: Run, reopen: bool) -> bool:
+    return (is_lost(run) or (reopen and is_finished(run))) and not is_deleted(run)
+
+
+def _revive(run: Run, reopen: bool) -> None:
+    if _revives(run, reopen):
+        run.run_phase = Run.ACTIVE
+        run.ClearField("status")
+        run.error_details = ""

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import orjson
@@ -15,7 +15,7 @@ from mlrun_api.v1.runs_pb2 import (
 from mlrun_api.v1.runs_pb2 import WatchMachineLearningRunsResponse as Event
 from mlrun_service.runs import limits
 from mlrun_service.runs.errors import InvalidArgument
-from mlrun_service.runs.filters import parse_filter
+from mlrun_service.runs.filters import Condition, parse_filter
 from mlrun_service.runs.names import Parent, RunName
 from mlrun_service.runs.query_fields import parse_order
 from mlrun_service.store.cipher import Cipher
@@ -40,12 +40,16 @@ class Listing:
         self._wakeups = wakeups
         self._cipher = cipher
 
-    async def list(self, request: ListMachineLearningRunsRequest) -> bytes:
+    async def list(
+        self,
+        request: ListMachineLearningRunsRequest,
+        adapt: Callable[[Condition], Condition] = lambda condition: condition,
+    ) -> bytes:
         """A serialized ListMachineLearningRunsResponse, made without parsing a run."""
         if request.page_size < 0:
             raise InvalidArgument("page_size", "it is negative. Use 1 to 1,000, or omit it.")
         parent = Parent.parse(request.parent, allow_any=True)
-        condition, order = parse_filter(request.filter), parse_order(request.order_by)
+        condition, order = adapt(parse_filter(request.filter)), parse_order(request.order_by)
         query = repr(("page", parent, request.filter, request.order_by, request.show_deleted))
         # The first page's cursor serves them all, or changes to its runs could be missed.
         sequence, after = self._read_token(request.page_token, query)

@@ -9,9 +9,9 @@ from mlrun_service.control.admission import Admitter, check_configs_fit
 from mlrun_service.control.code import CodeSource
 from mlrun_service.control.vault import Vault
 from mlrun_service.runs import limits, transitions
-from mlrun_service.runs.errors import InvalidArgument, NotFound
+from mlrun_service.runs.errors import NotFound
 from mlrun_service.runs.hidden import Hidden
-from mlrun_service.runs.masks import parse_mask
+from mlrun_service.runs.masks import check_wildcard, parse_mask
 from mlrun_service.runs.names import Parent, RunName
 from mlrun_service.runs.phases import check_etag, is_managed, stamp_created
 from mlrun_service.runs.run_rules import accept_new, accept_update
@@ -37,6 +37,7 @@ class Runs:
         request_id: str = "",
         validate_only: bool = False,
         rerun_of: str = "",
+        warnings: Sequence[str] = (),
     ) -> Run:
         name = parent.run(run_id or f"run-{os.urandom(6).hex()}")
         check_text("request_id", request_id, limits.REQUEST_ID_CHARS)
@@ -47,6 +48,7 @@ class Runs:
         if is_managed(run):
             self._vault.put(record, self._admitter.normalize(run, Hidden()))
             self._admitter.admit(name, run)
+            run.status.warnings.extend(warnings)
             run.status.attempts.add(number=1)
             await self._code.check(name, run.spec.code)
         if validate_only:
@@ -58,11 +60,8 @@ class Runs:
     ) -> Run:
         name = RunName.parse(source.name, "machine_learning_run.name")
         source.DiscardUnknownFields()
+        check_wildcard(paths, source.etag)
         mask = parse_mask(paths, source)
-        if "*" in paths and not source.etag:
-            raise InvalidArgument(
-                "etag", "replacing with '*' would erase others' changes. Send the etag you read."
-            )
         touches_spec = any(path[0].name == "spec" for path in mask)
         if touches_spec:
             await self._code.check(name, source.spec.code)

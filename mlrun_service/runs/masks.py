@@ -28,14 +28,23 @@ WRITABLE = tuple(
 )
 
 
+def check_wildcard(paths: Sequence[str], etag: str) -> None:
+    if "*" not in paths:
+        return
+    if len(paths) > 1:
+        raise InvalidArgument("update_mask", "'*' covers everything. Send it alone.")
+    if not etag:
+        raise InvalidArgument(
+            "etag", "replacing with '*' would erase others' changes. Send the etag you read."
+        )
+
+
 def parse_mask(paths: Sequence[str], source: Run) -> list[Path]:
     """The writable places that a mask names. An empty one names what `source` populates."""
     check_count("update_mask", len(paths), limits.MASK_PATHS)
     if not paths:
         return _populated(source)
     if "*" in paths:
-        if len(paths) > 1:
-            raise InvalidArgument("update_mask", "'*' covers everything. Send it alone.")
         return [(field,) for field in WRITABLE]
     parsed = []
     for path in paths:

@@ -125,8 +125,9 @@ class MachineLearningRun(_message.Message):
         """Cancelled."""
 
     class RunPhase(_RunPhase, metaclass=_RunPhaseEnumTypeWrapper):
-        """Where a run is in its life. COMPLETED, FAILED and CANCELLED are final; a managed run reaches
-        them only when its replicas are gone and its logs are archived.
+        """Where a run is in its life. COMPLETED, FAILED and CANCELLED are final, unless a heartbeat
+        reopens a tracked run. A managed run reaches them only when its replicas are gone and its
+        logs are archived.
         """
 
     RUN_PHASE_UNSPECIFIED: MachineLearningRun.RunPhase.ValueType  # 0
@@ -1116,6 +1117,122 @@ class ResumeMachineLearningRunRequest(_message.Message):
 Global___ResumeMachineLearningRunRequest: _TypeAlias = ResumeMachineLearningRunRequest  # noqa: Y015
 
 @_typing.final
+class RerunMachineLearningRunRequest(_message.Message):
+    """The request of RerunMachineLearningRun."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class UserConfigsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    MACHINE_LEARNING_RUN_ID_FIELD_NUMBER: _builtins.int
+    USER_CONFIGS_FIELD_NUMBER: _builtins.int
+    ORCHESTRATOR_FIELD_NUMBER: _builtins.int
+    IMAGE_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The name of the run to repeat. The new run has the same parent."""
+    machine_learning_run_id: _builtins.str
+    """The new run's id, as in a create."""
+    orchestrator: Global___MachineLearningRun.Orchestrator.ValueType
+    """The backend. The default is KUBERNETES if `image` is set, and otherwise the earlier run's."""
+    image: _builtins.str
+    """Replaces `spec.image`. A role that has its own image keeps it."""
+    request_id: _builtins.str
+    """Makes retries safe, as in a create."""
+    validate_only: _builtins.bool
+    """Checks the request and returns the run that it would create, storing nothing."""
+    @_builtins.property
+    def user_configs(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Replaces or adds these user configs, and leaves the rest."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        machine_learning_run_id: _builtins.str = ...,
+        user_configs: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        orchestrator: Global___MachineLearningRun.Orchestrator.ValueType = ...,
+        image: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        validate_only: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["image", b"image", "machine_learning_run_id", b"machine_learning_run_id", "name", b"name", "orchestrator", b"orchestrator", "request_id", b"request_id", "user_configs", b"user_configs", "validate_only", b"validate_only"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RerunMachineLearningRunRequest: _TypeAlias = RerunMachineLearningRunRequest  # noqa: Y015
+
+@_typing.final
+class CancelRunSetRequest(_message.Message):
+    """The request of CancelRunSet."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARENT_FIELD_NUMBER: _builtins.int
+    RUN_SET_FIELD_NUMBER: _builtins.int
+    parent: _builtins.str
+    """projects/{project}/locations/{location}. The default is projects/default/locations/default."""
+    run_set: _builtins.str
+    """The runs' `run_set`."""
+    def __init__(
+        self,
+        *,
+        parent: _builtins.str = ...,
+        run_set: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parent", b"parent", "run_set", b"run_set"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CancelRunSetRequest: _TypeAlias = CancelRunSetRequest  # noqa: Y015
+
+@_typing.final
+class CancelRunSetResponse(_message.Message):
+    """The reply of CancelRunSet."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CANCELLED_COUNT_FIELD_NUMBER: _builtins.int
+    cancelled_count: _builtins.int
+    """How many runs were live, and are now CANCELLING or CANCELLED."""
+    def __init__(
+        self,
+        *,
+        cancelled_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled_count", b"cancelled_count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CancelRunSetResponse: _TypeAlias = CancelRunSetResponse  # noqa: Y015
+
+@_typing.final
 class WatchMachineLearningRunsRequest(_message.Message):
     """The request of WatchMachineLearningRuns."""
 
@@ -1225,16 +1342,20 @@ class HeartbeatMachineLearningRunRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
+    REOPEN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The run's name."""
+    reopen: _builtins.bool
+    """Makes a finished run ACTIVE again, unless it is deleted: its training has been resumed."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
+        reopen: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "reopen", b"reopen"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -105,6 +105,21 @@ class MachineLearningRunServiceStub:
 
     FAILED_PRECONDITION: the run is not SUSPENDED.
     """
+    RerunMachineLearningRun: _grpc.UnaryUnaryMultiCallable[_runs_pb2.RerunMachineLearningRunRequest, _runs_pb2.MachineLearningRun]
+    """Creates and launches a run like an earlier managed one: its spec, user configs, labels and
+    display name, the code snapshot that it last ran, and its stored secrets and caller's
+    environment. The new run has `rerun_of` set, and is in no `run_set`. With no snapshot it runs
+    the files that are there now, and `status.warnings` says so.
+
+    FAILED_PRECONDITION: the run is tracked, or this service cannot run its spec.
+    ALREADY_EXISTS: the new id is taken.
+    """
+    CancelRunSet: _grpc.UnaryUnaryMultiCallable[_runs_pb2.CancelRunSetRequest, _runs_pb2.CancelRunSetResponse]
+    """Cancels every live run of a `run_set`, those that wait first, so that none of them starts in
+    the room that the others leave. Cancelling again changes nothing.
+
+    NOT_FOUND: no run in `parent` has this `run_set`.
+    """
     WatchMachineLearningRuns: _grpc.UnaryStreamMultiCallable[_runs_pb2.WatchMachineLearningRunsRequest, _runs_pb2.WatchMachineLearningRunsResponse]
     """Streams changes in commit order, with no gap or repeat, until the caller hangs up.
     Heartbeats and metric summaries make no events. Events are kept for 24 hours, and those of
@@ -200,6 +215,21 @@ class MachineLearningRunServiceAsyncStub(MachineLearningRunServiceStub):
     """Continues a suspended run, as a new attempt if one had been launched. It spends no retry.
 
     FAILED_PRECONDITION: the run is not SUSPENDED.
+    """
+    RerunMachineLearningRun: _aio.UnaryUnaryMultiCallable[_runs_pb2.RerunMachineLearningRunRequest, _runs_pb2.MachineLearningRun]  # type: ignore[assignment]
+    """Creates and launches a run like an earlier managed one: its spec, user configs, labels and
+    display name, the code snapshot that it last ran, and its stored secrets and caller's
+    environment. The new run has `rerun_of` set, and is in no `run_set`. With no snapshot it runs
+    the files that are there now, and `status.warnings` says so.
+
+    FAILED_PRECONDITION: the run is tracked, or this service cannot run its spec.
+    ALREADY_EXISTS: the new id is taken.
+    """
+    CancelRunSet: _aio.UnaryUnaryMultiCallable[_runs_pb2.CancelRunSetRequest, _runs_pb2.CancelRunSetResponse]  # type: ignore[assignment]
+    """Cancels every live run of a `run_set`, those that wait first, so that none of them starts in
+    the room that the others leave. Cancelling again changes nothing.
+
+    NOT_FOUND: no run in `parent` has this `run_set`.
     """
     WatchMachineLearningRuns: _aio.UnaryStreamMultiCallable[_runs_pb2.WatchMachineLearningRunsRequest, _runs_pb2.WatchMachineLearningRunsResponse]  # type: ignore[assignment]
     """Streams changes in commit order, with no gap or repeat, until the caller hangs up.
@@ -353,6 +383,33 @@ class MachineLearningRunServiceServicer(metaclass=_abc_1.ABCMeta):
         """Continues a suspended run, as a new attempt if one had been launched. It spends no retry.
 
         FAILED_PRECONDITION: the run is not SUSPENDED.
+        """
+
+    @_abc_1.abstractmethod
+    def RerunMachineLearningRun(
+        self,
+        request: _runs_pb2.RerunMachineLearningRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.MachineLearningRun, _abc.Awaitable[_runs_pb2.MachineLearningRun]]:
+        """Creates and launches a run like an earlier managed one: its spec, user configs, labels and
+        display name, the code snapshot that it last ran, and its stored secrets and caller's
+        environment. The new run has `rerun_of` set, and is in no `run_set`. With no snapshot it runs
+        the files that are there now, and `status.warnings` says so.
+
+        FAILED_PRECONDITION: the run is tracked, or this service cannot run its spec.
+        ALREADY_EXISTS: the new id is taken.
+        """
+
+    @_abc_1.abstractmethod
+    def CancelRunSet(
+        self,
+        request: _runs_pb2.CancelRunSetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runs_pb2.CancelRunSetResponse, _abc.Awaitable[_runs_pb2.CancelRunSetResponse]]:
+        """Cancels every live run of a `run_set`, those that wait first, so that none of them starts in
+        the room that the others leave. Cancelling again changes nothing.
+
+        NOT_FOUND: no run in `parent` has this `run_set`.
         """
 
     @_abc_1.abstractmethod

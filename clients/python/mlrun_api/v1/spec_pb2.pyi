@@ -154,6 +154,7 @@ class RunSpec(_message.Message):
     OUTPUT_DIR_FIELD_NUMBER: _builtins.int
     LOCAL_FIELD_NUMBER: _builtins.int
     KUBERNETES_FIELD_NUMBER: _builtins.int
+    IMAGE_ALIAS_FIELD_NUMBER: _builtins.int
     framework: Global___RunSpec.Framework.ValueType
     """Decides the allowed roles and their wiring."""
     image: _builtins.str
@@ -168,6 +169,8 @@ class RunSpec(_message.Message):
     """A directory, absolute or relative to where the command starts, whose files become the
     run's artifacts when an attempt ends. Replicas find it in MLRUN_OUTPUT_DIR.
     """
+    image_alias: _builtins.str
+    """A name that the operator gave an image with --image-alias. It fills an empty `image`."""
     @_builtins.property
     def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The program and its arguments; no shell reads them. Required unless every role has its
@@ -248,10 +251,11 @@ class RunSpec(_message.Message):
         output_dir: _builtins.str = ...,
         local: Global___LocalOptions | None = ...,
         kubernetes: Global___KubernetesOptions | None = ...,
+        image_alias: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "kubernetes", b"kubernetes", "local", b"local", "stall_timeout", b"stall_timeout", "start_timeout", b"start_timeout", "stop_grace", b"stop_grace", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "command", b"command", "env", b"env", "framework", b"framework", "image", b"image", "kubernetes", b"kubernetes", "local", b"local", "output_dir", b"output_dir", "resources", b"resources", "retries", b"retries", "roles", b"roles", "secrets", b"secrets", "stall_timeout", b"stall_timeout", "start_timeout", b"start_timeout", "stop_grace", b"stop_grace", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "command", b"command", "env", b"env", "framework", b"framework", "image", b"image", "image_alias", b"image_alias", "kubernetes", b"kubernetes", "local", b"local", "output_dir", b"output_dir", "resources", b"resources", "retries", b"retries", "roles", b"roles", "secrets", b"secrets", "stall_timeout", b"stall_timeout", "start_timeout", b"start_timeout", "stop_grace", b"stop_grace", "timeout", b"timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
