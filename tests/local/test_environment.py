@@ -125,6 +125,23 @@ async def test_each_attempt_starts_in_a_fresh_copy_of_the_snapshot(local, tmp_pa
         assert (await local.ended(plan))[0].exit_code == 0
 
 
+async def test_paths_under_the_mount_path_lead_to_the_snapshot(local, tmp_path):
+    write_snapshot(tmp_path / "code", {"text": "found\n"})
+    script = """
+        cat /code/current/text "$CODE_PATH/current/text" "${CODE_PATH}/current/text" "$FILE"
+        echo /code/current2 /my/code/current ${UNSET}/code/current"""
+
+    plan = await local.launch(
+        script,
+        snapshot="code",
+        code={"mount_path": "/code/current/"},
+        env={"CODE_PATH": "/code", "FILE": "/code/current/text"},
+    )
+
+    untouched = "/code/current2 /my/code/current /code/current"
+    assert await local.lines(plan) == ["found"] * 4 + [untouched]
+
+
 async def test_a_snapshot_cannot_write_outside_its_directory(local, tmp_path):
     write_snapshot(tmp_path / "code", {"../escaped": "text"})
 

@@ -1,6 +1,7 @@
 """Turns an attempt's plan into the job that its supervisor carries out."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,8 +37,11 @@ class Layout:
     def attempt(self, key: AttemptKey) -> Path:
         return self.attempts / f"{key.uid}-{key.number}"
 
-    def code(self, key: AttemptKey) -> Path:
-        return self.attempt(key) / "code"
+    def code(self, plan: AttemptPlan) -> Path | None:
+        """Where the snapshot is unpacked. It has the last name of `mount_path`, if that is set."""
+        if not (plan.snapshot or plan.spec.HasField("code")):
+            return None
+        return self.attempt(plan.key) / "code" / _mount(plan).name
 
     def run(self, uid: str) -> Path:
         return self.root / "runs" / uid
@@ -49,12 +53,11 @@ class Layout:
         return self.run(uid) / "work"
 
     def working_dir(self, plan: AttemptPlan) -> Path:
-        if plan.snapshot or plan.spec.HasField("code"):
-            return self.code(plan.key)
-        return Path(plan.spec.local.working_dir or self.scratch(plan.key.uid))
+        return self.code(plan) or Path(plan.spec.local.working_dir or self.scratch(plan.key.uid))
 
     def output_dir(self, plan: AttemptPlan) -> Path:
-        return self.working_dir(plan) / plan.spec.output_dir
+        wanted = _relocate(plan.spec.output_dir, _mount(plan), self.code(plan))
+        return self.working_dir(plan) / wanted
 
 
 def build_job(
@@ -71,8 +74,8 @@ def build_job(
         "MLRUN_SMON": "supervisor",
         "MLRUN_CHECKPOINT_DIR": str(layout.checkpoints(plan.key.uid)),
     }
-    if working_dir == layout.code(plan.key):
-        ours["MLRUN_CODE_DIR"] = str(working_dir)
+    if code := layout.code(plan):
+        ours["MLRUN_CODE_DIR"] = str(code)
     if output_dir:
         ours["MLRUN_OUTPUT_DIR"] = output_dir
     addresses = {
@@ -84,7 +87,8 @@ def build_job(
     any_gpus = any(reservation.gpus)
     replicas = []
     for replica, gpus in zip(plan.replicas, reservation.gpus, strict=True):
-        env = {**ours, **wiring[replica.name], **inputs.secrets}
+        own = {name: _relocate(value, _mount(plan), code) for name, value in replica.env.items()}
+        env = {**ours, **wiring[replica.name], **own, **inputs.secrets}
         if "OMP_NUM_THREADS" not in base_env:
             env.setdefault("OMP_NUM_THREADS", str(_fair_threads(replica, processes, machine)))
         if any_gpus:
@@ -97,7 +101,7 @@ def build_job(
         replicas.append(
             ReplicaJob(
                 mark=f"{plan.key.uid}/{plan.key.number}/{replica.name}",
-                command=list(replica.command),
+                command=[_relocate(word, _mount(plan), code) for word in replica.command],
                 env=env,
                 memory_limit=memory,
                 memory_limit_text=format_bytes(memory),
@@ -114,6 +118,19 @@ def build_job(
         output_cap=OUTPUT_CAP_BYTES,
         library_paths=[str(Path(each.__path__[0]).parent) for each in (psutil, mlrun_client)],
     )
+
+
+def _mount(plan: AttemptPlan) -> Path:
+    return Path(os.path.normpath(Path("/", plan.spec.code.mount_path)))
+
+
+def _relocate(text: str, mount: Path, code: Path | None) -> str:
+    """Point paths that a spec wrote for a container's `mount` at the code on this machine."""
+    if not (code and mount.name):
+        return text
+    if mount.parent.name and text == str(mount.parent):
+        return str(code.parent)
+    return re.sub(rf"(?<![\w./}}-]){re.escape(str(mount))}(?![\w.-])", lambda _: str(code), text)
 
 
 def _inherited(caller: Mapping[str, str]) -> dict[str, str]:

@@ -78,7 +78,7 @@ def _prepare(directory: Path, job: protocol.Job, reservation: Reservation) -> No
 
 
 def _unpack(snapshot: Path, destination: Path) -> None:
-    destination.mkdir()
+    destination.mkdir(parents=True)
     try:
         with tarfile.open(snapshot, "r:gz") as archive:
             archive.extractall(destination, filter="data")
