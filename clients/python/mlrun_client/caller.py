@@ -10,7 +10,8 @@ def may_be_local(run: Run) -> bool:
     """With no orchestrator and no image, the service's first backend decides."""
     if not run.HasField("spec"):
         return False
-    has_image = run.spec.image or any(role.image for role in run.spec.roles.values())
+    spec = run.spec
+    has_image = spec.image or spec.image_alias or any(role.image for role in spec.roles.values())
     return run.orchestrator == Run.LOCAL or not (run.orchestrator or has_image)
 
 

@@ -50,16 +50,16 @@ def fill(message: Any, data: object, path: str = "") -> None:
         message.FromTimedelta(_duration(data, path))
     elif kind == "google.protobuf.Timestamp":
         try:
-            message.FromJsonString(_text(data, path))
+            message.FromJsonString(as_text(data, path))
         except ValueError:
             raise invalid(path, "expected a time such as 2027-01-31T09:00:00Z.") from None
     else:
-        fill_fields(message, _mapping(_expand_shorthand(message, data), path).items(), path)
+        fill_fields(message, as_mapping(_expand_shorthand(message, data), path).items(), path)
 
 
 def _expand_shorthand(message: Any, data: object) -> object:
     kind = message.DESCRIPTOR.name
-    if kind == "Role" and isinstance(data, str | int) and not _is_null(data):
+    if kind == "Role" and isinstance(data, str | int) and not is_null(data):
         return {"replicas": data}
     if kind == "GitSource" and isinstance(data, str):
         return {"url": data}
@@ -84,7 +84,7 @@ def fill_fields(message: Any, pairs: Iterable[tuple[object, object]], path: str)
         if is_output_only(field):
             continue
         message.ClearField(field.name)
-        if _is_null(value):
+        if is_null(value):
             continue
         oneof = field.containing_oneof
         if oneof and (rival := message.WhichOneof(oneof.name)) in seen:
@@ -101,12 +101,12 @@ def _set(message: Any, field: Any, value: object, path: str) -> None:
     target = getattr(message, field.name)
     if field.message_type and field.message_type.GetOptions().map_entry:
         holds_messages = field.message_type.fields_by_name["value"].message_type
-        for key, item in _mapping(value, path).items():
-            name = _text(key, path)
+        for key, item in as_mapping(value, path).items():
+            name = as_text(key, path)
             if holds_messages:
                 fill(target[name], item, f"{path}.{name}")
             else:
-                target[name] = _text(item, f"{path}.{name}")
+                target[name] = as_text(item, f"{path}.{name}")
     elif field.is_repeated:
         for index, item in enumerate(_items(field, value, path)):
             if field.message_type:
@@ -120,7 +120,7 @@ def _set(message: Any, field: Any, value: object, path: str) -> None:
         setattr(message, field.name, _scalar(field, value, path))
 
 
-def _is_null(value: object) -> bool:
+def is_null(value: object) -> bool:
     return value is None or isinstance(value, Null)
 
 
@@ -131,8 +131,8 @@ def _placeholder(item: object) -> object:
     return item
 
 
-def _mapping(value: object, path: str) -> Mapping[Any, object]:
-    if _is_null(value):
+def as_mapping(value: object, path: str) -> Mapping[Any, object]:
+    if is_null(value):
         return {}
     if not isinstance(value, Mapping):
         raise _expected("keys and values (`NAME: VALUE`)", value, path)
@@ -164,14 +164,23 @@ def split_command(text: str, path: str) -> list[str]:
 
 def _scalar(field: Any, value: object, path: str) -> object:
     if field.type == field.TYPE_STRING:
-        return _text(value, path)
-    text = _text(value, path).strip()
+        return as_text(value, path)
     if field.type == field.TYPE_BOOL:
-        if text.lower() not in _BOOLEANS:
-            raise _expected("true or false", value, path)
-        return _BOOLEANS[text.lower()]
+        return as_boolean(value, path)
     if field.enum_type:
-        return enum_number(field.enum_type, text, path)
+        return enum_number(field.enum_type, as_text(value, path).strip(), path)
+    return as_whole_number(value, path)
+
+
+def as_boolean(value: object, path: str) -> bool:
+    text = as_text(value, path).strip().lower()
+    if text not in _BOOLEANS:
+        raise _expected("true or false", value, path)
+    return _BOOLEANS[text]
+
+
+def as_whole_number(value: object, path: str) -> int:
+    text = as_text(value, path).strip()
     if not re.fullmatch(r"[+-]?[0-9]{1,9}(\.0*)?", text):
         raise _expected("a whole number of up to 9 digits", value, path)
     return int(text.partition(".")[0])
@@ -185,7 +194,7 @@ def enum_number(enum: Any, text: str, path: str) -> int:
     raise invalid(path, f"{quoted(text)} is not a choice. {suggest(text, choices)}")
 
 
-def _text(value: object, path: str) -> str:
+def as_text(value: object, path: str) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str | numbers.Number | os.PathLike):
@@ -203,7 +212,7 @@ def _duration(value: object, path: str) -> timedelta:
         return value
     is_seconds = isinstance(value, int | float) and not isinstance(value, bool)
     try:
-        return parse_duration(f"{value:f}s" if is_seconds else _text(value, path))
+        return parse_duration(f"{value:f}s" if is_seconds else as_text(value, path))
     except InvalidArgument:
         raise
     except ValueError as error:

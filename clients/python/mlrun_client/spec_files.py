@@ -43,7 +43,10 @@ def choose_backend(run: Run, name: str, setting: str) -> None:
 
 
 def _from_document(document: Mapping[str, Any]) -> Run:
-    """Other formats, such as Submarine's with its top-level `meta`, are told apart here."""
+    if any(fold(key) in ("meta", "experimentspec") for key in document):
+        from mlrun_client.submarine.translation import run_from_document
+
+        return run_from_document(document)
     run = Run()
     apply(run, document)
     return run

@@ -1,0 +1,13 @@
+"""Submarine's two tracking calls."""
+
+from typing import Any
+
+import mlrun_client
+
+
+def log_metric(key: str, value: Any, step: int | None = None) -> None:
+    mlrun_client.init().log({key: value}, step=step)
+
+
+def log_param(key: str, value: Any) -> None:
+    mlrun_client.init().config({key: value})
