@@ -72,6 +72,30 @@ def _option(flag: str, *name: str, **attributes: Any) -> Callable[[Any], Any]:
     help="Output archived per attempt. Past it, the head and the tail are kept.",
 )
 @_option(
+    "--blob-store",
+    metavar="URL",
+    help="Keep snapshots and artifacts at s3://, gs:// or az://BUCKET/PREFIX, not in the data dir.",
+)
+@_option(
+    "--snapshot-limit",
+    type=_size,
+    default="512Mi",
+    metavar="SIZE",
+    help="The most that a code snapshot's files may add up to.",
+)
+@_option(
+    "--git-timeout",
+    type=click.FloatRange(min=0, min_open=True),
+    default=600,
+    metavar="SECONDS",
+    help="How long fetching a run's repository may take.",
+)
+@_option(
+    "--git-service-credentials",
+    is_flag=True,
+    help="Let runs' git URLs use this account's ssh keys and git credentials.",
+)
+@_option(
     "--gang-timeout",
     type=click.FloatRange(min=0, min_open=True),
     default=600,

@@ -14,9 +14,10 @@ from google.protobuf import descriptor_pool
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from mlrun_api.v1 import logs_pb2, runs_pb2
+from mlrun_api.v1 import artifacts_pb2, logs_pb2, runs_pb2
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_service import listener
+from mlrun_service.api.artifacts import ArtifactServicer
 from mlrun_service.api.authentication import Authenticator
 from mlrun_service.api.logs import LogServicer
 from mlrun_service.api.routes import Routes
@@ -24,11 +25,17 @@ from mlrun_service.api.runs import RunServicer
 from mlrun_service.backends.base import Backend, BackendHost
 from mlrun_service.control.admission import Admitter
 from mlrun_service.control.archiver import Archiver
+from mlrun_service.control.artifact_reading import ArtifactReading
+from mlrun_service.control.artifacts import Artifacts
+from mlrun_service.control.blobs import BlobStore
+from mlrun_service.control.code import CodeSource
+from mlrun_service.control.git_fetch import GitFetcher
 from mlrun_service.control.heartbeats import Heartbeats
 from mlrun_service.control.janitor import Janitor
 from mlrun_service.control.listing import Listing
 from mlrun_service.control.log_appending import LogAppending
 from mlrun_service.control.log_reading import LogReading
+from mlrun_service.control.outputs import OutputCollector
 from mlrun_service.control.reconciler import Reconciler
 from mlrun_service.control.reruns import Reruns
 from mlrun_service.control.run_driver import Workshop
@@ -38,6 +45,8 @@ from mlrun_service.control.tasks import cancel_all
 from mlrun_service.control.vault import Vault
 from mlrun_service.data_dir import DataDir, own_data_dir
 from mlrun_service.settings import CannotStart, Settings
+from mlrun_service.store.artifacts import ArtifactStore
+from mlrun_service.store.blobs import BlobIndex
 from mlrun_service.store.cipher import Cipher
 from mlrun_service.store.database import open_database
 from mlrun_service.store.logs import LogStore
@@ -100,11 +109,30 @@ async def _assemble(
     stack.push_async_callback(store.drain)
     logs = LogStore(output_db, wakeups)
     archiver = Archiver(logs, settings.log_cap)
-    code: Any = _NoCode()
+    try:
+        blobs = BlobStore(BlobIndex(runs_db), data_dir.path / "blobs", settings.blob_store)
+    except ValueError as error:
+        raise CannotStart(f"--blob-store: {error}") from None
+    git = GitFetcher(
+        settings.snapshot_limit, settings.git_timeout, settings.git_service_credentials
+    )
+    code = CodeSource(store, blobs, git)
+    artifacts = Artifacts(store, ArtifactStore(runs_db), blobs)
+    await code.start()
+    await artifacts.start()
+    in_background(blobs.keep_collecting())
 
     backends: dict[Run.Orchestrator.ValueType, Backend] = {}
     reconciler = Reconciler(
-        Workshop(store, vault, backends, archiver, code, code.collect, settings.gang_timeout)
+        Workshop(
+            store,
+            vault,
+            backends,
+            archiver,
+            code,
+            OutputCollector(store, artifacts).collect,
+            settings.gang_timeout,
+        )
     )
     for name in dict.fromkeys(settings.backends):
         directory = data_dir.path / name
@@ -119,7 +147,11 @@ async def _assemble(
     heartbeats = Heartbeats(store)
     await store.follow(heartbeats.on_run)
     in_background(heartbeats.watch())
-    janitor = Janitor(runs_db, store, [logs.forget, *(each.forget for each in backends.values())])
+    janitor = Janitor(
+        runs_db,
+        store,
+        [logs.forget, artifacts.forget, *(each.forget for each in backends.values())],
+    )
     in_background(janitor.keep_tidy())
 
     admitter = Admitter(
@@ -148,14 +180,10 @@ async def _assemble(
         logs_pb2.DESCRIPTOR.services_by_name["LogService"],
         LogServicer(LogReading(store, logs, wakeups), LogAppending(store, archiver)),
     )
-
-
-class _NoCode:
-    async def check(self, *_: Any) -> None: ...
-    async def collect(self, *_: Any) -> str:
-        return ""
-
-    async def snapshot_file(self, _: str) -> Any: ...
+    routes.add(
+        artifacts_pb2.DESCRIPTOR.services_by_name["ArtifactService"],
+        ArtifactServicer(code, artifacts, ArtifactReading(store, artifacts.store, blobs)),
+    )
 
 
 def _local_backend(host: BackendHost, _: Settings) -> Backend:

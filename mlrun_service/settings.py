@@ -18,6 +18,10 @@ class Settings:
     tls_key: Path | None
     behind_tls_proxy: bool
     log_cap: int
+    blob_store: str | None
+    snapshot_limit: int
+    git_timeout: float
+    git_service_credentials: bool
     gang_timeout: float
     image_aliases: Sequence[tuple[str, str]]
     kubeconfig: Path | None

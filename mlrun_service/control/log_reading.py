@@ -7,7 +7,7 @@ from itertools import groupby
 from mlrun_api.v1.logs_pb2 import StreamLogsRequest
 from mlrun_api.v1.logs_pb2 import StreamLogsResponse as Message
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
-from mlrun_service.runs.attempts import is_closed
+from mlrun_service.runs.attempts import earned_ending, is_closed
 from mlrun_service.runs.errors import InvalidArgument, quoted, suggest
 from mlrun_service.runs.names import RunName
 from mlrun_service.runs.phases import is_finished, is_managed
@@ -146,7 +146,9 @@ def _notice(run: Run) -> str:
         "STALLED",
         "BACKEND_UNAVAILABLE",
     )
-    return run.status.message if explains and run.run_phase != Run.CANCELLING else ""
+    # How a run ends is for its record to tell.
+    ending = run.run_phase == Run.CANCELLING or (is_managed(run) and earned_ending(run))
+    return run.status.message if explains and not ending else ""
 
 
 def _read_cursor(run: Run, cursor: str) -> int:
