@@ -5,9 +5,11 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterable
+from itertools import accumulate
 
 from mlrun_service.backends.base import AttemptPlan, Backend, BackendUnavailable
 from mlrun_service.control.log_writer import LogWriter
+from mlrun_service.control.metric_recording import MetricRecorder
 from mlrun_service.control.tasks import backoff_delays, cancel_all
 from mlrun_service.runs.lines import secret_patterns
 from mlrun_service.store.logs import LogStore, Source
@@ -21,8 +23,11 @@ _SMALL_READ_BYTES = 32 << 10
 
 
 class Archiver:
-    def __init__(self, logs: LogStore, cap_per_attempt: int) -> None:
+    def __init__(
+        self, logs: LogStore, cap_per_attempt: int, recorder: MetricRecorder = None
+    ) -> None:
         self.logs = logs
+        self.recorder = recorder
         self.cap_per_attempt = cap_per_attempt
 
     def follow(self, backend: Backend, plan: AttemptPlan, secrets: Iterable[str]) -> "Following":
@@ -36,12 +41,17 @@ class Following:
         self, archiver: Archiver, backend: Backend, plan: AttemptPlan, secrets: list[bytes]
     ) -> None:
         self._logs = archiver.logs
+        self._recorder = archiver.recorder
         self._cap = archiver.cap_per_attempt // len(plan.replicas)
         self._backend = backend
         self._plan = plan
         self._secrets = secrets
         self._last_output = time.monotonic()
-        self._tasks = [asyncio.create_task(self._follow(each.name)) for each in plan.replicas]
+        first_ranks = accumulate((each.processes or 1 for each in plan.replicas), initial=0)
+        self._tasks = [
+            asyncio.create_task(self._follow(each.name, rank))
+            for each, rank in zip(plan.replicas, first_ranks, strict=False)
+        ]
 
     @property
     def silence(self) -> float:
@@ -52,17 +62,29 @@ class Following:
         self._last_output = time.monotonic()
 
     async def drain(self) -> None:
+        """Wait until the log is whole and the run shows all that was reported in it."""
         await asyncio.wait(self._tasks)
+        if self._recorder:
+            await self._recorder.publisher.publish(self._plan.run, self._plan.key.uid)
 
     async def cancel(self) -> None:
         await cancel_all(self._tasks)
 
-    async def _follow(self, replica: str) -> None:
+    async def _follow(self, replica: str, rank: int) -> None:
         source = Source(*self._plan.key, replica)
         for delay in backoff_delays():
             try:
                 progress = await self._logs.progress(source)
-                writer = LogWriter(self._logs, source, progress, self._cap, self._secrets)
+                writer = LogWriter(
+                    self._logs,
+                    self._recorder,
+                    self._plan.run,
+                    source,
+                    rank,
+                    progress,
+                    self._cap,
+                    self._secrets,
+                )
                 await self._copy(replica, writer)
                 return
             except BackendUnavailable:

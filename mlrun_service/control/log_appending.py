@@ -45,10 +45,12 @@ class LogAppending:
                 reason="RUN_MANAGED",
             )
         # Shielded, or a caller who hangs up would free the source before its commit.
-        await asyncio.shield(self._write(Source(run.uid, 1, replica), data, request))
+        await asyncio.shield(self._write(name, Source(run.uid, 1, replica), data, request))
 
-    async def _write(self, source: Source, data: bytes, request: AppendLogsRequest) -> None:
-        logs = self._archiver.logs
+    async def _write(
+        self, name: RunName, source: Source, data: bytes, request: AppendLogsRequest
+    ) -> None:
+        logs, recorder = self._archiver.logs, self._archiver.recorder
         async with self._locks.setdefault(source, asyncio.Lock()):
             progress = await logs.progress(source)
             # A tracked source's position is the last sequence number of each recent writer.
@@ -59,8 +61,12 @@ class LogAppending:
                 sequences[request.writer] = request.sequence
             position = orjson.dumps(dict(list(sequences.items())[-_WRITERS_REMEMBERED:])).decode()
             time_ns = request.time.seconds * 10**9 + request.time.nanos or time.time_ns()
-            writer = LogWriter(logs, source, progress, self._archiver.cap_per_attempt)
+            rank = int(source.replica.rpartition("-")[2])
+            cap = self._archiver.cap_per_attempt
+            writer = LogWriter(logs, recorder, name, source, rank, progress, cap)
             await writer.write(LogRead(data, time_ns, position), show_unfinished=True)
+        if writer.has_reported and recorder:
+            await recorder.publisher.publish(name, source.run)
 
 
 def _check_request(request: AppendLogsRequest, replica: str, size: int) -> None:

@@ -16,10 +16,15 @@ def secret_patterns(secrets: Iterable[str]) -> list[bytes]:
     return sorted(kept, key=len, reverse=True)
 
 
-def split_lines(data: bytes, secrets: Iterable[bytes] = ()) -> tuple[bytes, bytes]:
-    """The whole lines in `data`, and the unfinished one to put before the next data."""
+def redact(data: bytes, secrets: Iterable[bytes]) -> bytes:
     for secret in secrets:
         data = data.replace(secret, b"***")
+    return data
+
+
+def split_lines(data: bytes, secrets: Iterable[bytes] = ()) -> tuple[bytes, bytes]:
+    """The whole lines in `data`, and the unfinished one to put before the next data."""
+    data = redact(data, secrets)
     end = data.rfind(b"\n") + 1
     whole, unfinished = data[:end], data[end:]
     # Only a redrawn line's last state matters, so it never grows.

@@ -1,7 +1,7 @@
 """The log archive: compressed chunks of whole lines, and how far each source has been read."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -178,10 +178,11 @@ class LogStore:
         position: str,
         unfinished: bytes,
         cap: int,
-        also: Sequence[Statement] = (),
+        commit: Callable[[Sequence[Statement]], Awaitable[object]] | None = None,
     ) -> Progress:
-        """Commit chunks together with the source's new position, and with `also`.
+        """Commit chunks together with the source's new position.
 
+        A `commit` makes the statements part of its own transaction.
         Past `cap` bytes, the source keeps its first and last halves of that.
         """
         of_source = _source_values(source)
@@ -204,7 +205,7 @@ class LogStore:
             statements += [query(**of_source, **middle, gap=packed) for query in _TRIM]
         after = Progress(position, size, unfinished)
         statements += insert_rows(log_sources, [(*source, *after)], replace=True)
-        await self._database.write([*statements, *also])
+        await (commit or self._database.write)(statements)
         if chunks:
             self._wakeups.wake(log_topic(source.run))
         return after
