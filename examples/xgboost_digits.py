@@ -38,6 +38,8 @@ else:
     with connection:
         tracker_args = json.load(connection.makefile())
 
+# On data this small, more threads only wait for each other.
+xgb.set_config(nthread=1)
 x, x_test, y, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
 x, y = x[rank::world_size], y[rank::world_size]
 
