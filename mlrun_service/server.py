@@ -14,12 +14,13 @@ from google.protobuf import descriptor_pool
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from mlrun_api.v1 import artifacts_pb2, logs_pb2, runs_pb2
+from mlrun_api.v1 import artifacts_pb2, logs_pb2, metrics_pb2, runs_pb2
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_service import listener
 from mlrun_service.api.artifacts import ArtifactServicer
 from mlrun_service.api.authentication import Authenticator
 from mlrun_service.api.logs import LogServicer
+from mlrun_service.api.metrics import MetricServicer
 from mlrun_service.api.routes import Routes
 from mlrun_service.api.runs import RunServicer
 from mlrun_service.backends.base import Backend, BackendHost
@@ -35,6 +36,9 @@ from mlrun_service.control.janitor import Janitor
 from mlrun_service.control.listing import Listing
 from mlrun_service.control.log_appending import LogAppending
 from mlrun_service.control.log_reading import LogReading
+from mlrun_service.control.metric_reading import MetricReading
+from mlrun_service.control.metric_recording import MetricRecorder
+from mlrun_service.control.metric_watching import MetricWatching
 from mlrun_service.control.outputs import OutputCollector
 from mlrun_service.control.reconciler import Reconciler
 from mlrun_service.control.reruns import Reruns
@@ -50,6 +54,7 @@ from mlrun_service.store.blobs import BlobIndex
 from mlrun_service.store.cipher import Cipher
 from mlrun_service.store.database import open_database
 from mlrun_service.store.logs import LogStore
+from mlrun_service.store.metrics import MetricStore
 from mlrun_service.store.migrate import NewerFormat
 from mlrun_service.store.runs import RunStore
 from mlrun_service.store.wakeups import Wakeups
@@ -108,7 +113,11 @@ async def _assemble(
     store = await RunStore.open(runs_db, wakeups)
     stack.push_async_callback(store.drain)
     logs = LogStore(output_db, wakeups)
-    archiver = Archiver(logs, settings.log_cap)
+    metrics = MetricStore(output_db, wakeups)
+    recorder = MetricRecorder(store, metrics)
+    await recorder.start()
+    stack.push_async_callback(recorder.stop)
+    archiver = Archiver(logs, settings.log_cap, recorder)
     try:
         blobs = BlobStore(BlobIndex(runs_db), data_dir.path / "blobs", settings.blob_store)
     except ValueError as error:
@@ -150,7 +159,12 @@ async def _assemble(
     janitor = Janitor(
         runs_db,
         store,
-        [logs.forget, artifacts.forget, *(each.forget for each in backends.values())],
+        [
+            logs.forget,
+            metrics.forget,
+            artifacts.forget,
+            *(each.forget for each in backends.values()),
+        ],
     )
     in_background(janitor.keep_tidy())
 
@@ -183,6 +197,12 @@ async def _assemble(
     routes.add(
         artifacts_pb2.DESCRIPTOR.services_by_name["ArtifactService"],
         ArtifactServicer(code, artifacts, ArtifactReading(store, artifacts.store, blobs)),
+    )
+    routes.add(
+        metrics_pb2.DESCRIPTOR.services_by_name["MetricService"],
+        MetricServicer(
+            recorder, MetricReading(store, metrics), MetricWatching(store, metrics, wakeups)
+        ),
     )
 
 

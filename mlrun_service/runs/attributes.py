@@ -1,14 +1,14 @@
 """The open-ended values of a run that filters and orders can reach, as flat pairs."""
 
-import functools
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_api.v1.runs_pb2 import Metrics
 from mlrun_api.v1.spec_pb2 import RunSpec
+from mlrun_service.runs.phases import same_value
 
 # An attribute's name, its text, and its value if that is a finite number.
 Attribute = tuple[str, str, float | None]
@@ -38,16 +38,14 @@ TEXT_PATHS = (
 # Every managed run has it.
 FRAMEWORK = "spec.framework"
 
-_NUMBER = re.compile(r"[+-]?(?:[0-9]{1,320}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
+_NUMBER = re.compile(r"[+-]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?")
+_NUMBER_STARTS = frozenset("+-.0123456789")
 
 
 def as_number(text: str) -> float | None:
-    return _short_as_number(text) if len(text) <= 64 else None
-
-
-@functools.lru_cache(maxsize=8192)
-def _short_as_number(text: str) -> float | None:
-    return number if _NUMBER.fullmatch(text) and math.isfinite(number := float(text)) else None
+    if text[:1] not in _NUMBER_STARTS or not _NUMBER.fullmatch(text):
+        return None
+    return number if math.isfinite(number := float(text)) else None
 
 
 def metric_attribute(series: str, statistic: str) -> str:
@@ -55,28 +53,54 @@ def metric_attribute(series: str, statistic: str) -> str:
 
 
 def attributes_of(run: Run) -> list[Attribute]:
-    return [
-        attribute
-        for field, _ in run.ListFields()
-        if (read := _READERS.get(field.name))
-        for attribute in read(run)
+    return attribute_changes(_EMPTY, run, [field.name for field, _ in run.ListFields()])[0]
+
+
+def attribute_changes(
+    old: Run, new: Run, fields: Iterable[str]
+) -> tuple[list[Attribute], list[str]]:
+    """The attributes to write and the names of those to remove, given the fields that changed."""
+    written: list[Attribute] = []
+    removed: list[str] = []
+    for field in fields:
+        for prefix, read in _TEXTS.get(field, ()):
+            before, after = _NO_TEXTS if old is _EMPTY else read(old), read(new)
+            pairs = [(key, after[key]) for key in after]
+            if before:
+                pairs = [(key, text) for key, text in pairs if before.get(key) != text]
+                removed += [prefix + key for key in before if key not in after]
+            written += [(prefix + key, text, as_number(text)) for key, text in pairs]
+        if field == "metrics":
+            _add_metric_changes(old.metrics, new.metrics, written, removed)
+    return written, removed
+
+
+def _add_metric_changes(
+    old: Metrics, new: Metrics, written: list[Attribute], removed: list[str]
+) -> None:
+    averages = {field.name: value for field, value in new.ListFields() if field.name in AVERAGES}
+    for name, value in averages.items():
+        number = value if isinstance(value, float) else value.ToNanoseconds() / 1e9
+        written.append(_measured(f"metrics.{name}", number))
+    removed += [
+        f"metrics.{field.name}"
+        for field, _ in old.ListFields()
+        if field.name in AVERAGES and field.name not in averages
     ]
-
-
-def attribute_changes(old: Run, new: Run) -> tuple[list[Attribute], list[str]]:
-    """The attributes to write, and the names of those to remove."""
-    before: set[Attribute] = set()
-    after: set[Attribute] = set()
-    for field, read in _READERS.items():
-        if getattr(old, field) != getattr(new, field):
-            before.update(read(old))
-            after.update(read(new))
-    removed = {name for name, _, _ in before} - {name for name, _, _ in after}
-    return list(after - before), list(removed)
-
-
-def _pairs(prefix: str, pairs: Mapping[str, str]) -> list[Attribute]:
-    return [(prefix + key, text := pairs[key], as_number(text)) for key in pairs]
+    before, after = old.series, new.series
+    for series in after:
+        summary = after[series]
+        if not same_value(before.get(series), summary):
+            written += [
+                _measured(metric_attribute(series, statistic), getattr(summary, statistic))
+                for statistic in STATISTICS
+            ]
+    removed += [
+        metric_attribute(series, statistic)
+        for series in before
+        if series not in after
+        for statistic in STATISTICS
+    ]
 
 
 def _measured(name: str, value: float) -> Attribute:
@@ -84,36 +108,28 @@ def _measured(name: str, value: float) -> Attribute:
     return (name, "", value) if math.isfinite(value) else (name, str(value), None)
 
 
-def _metrics(run: Run) -> Iterator[Attribute]:
-    for field, value in run.metrics.ListFields():
-        if field.name in AVERAGES:
-            number = value.ToNanoseconds() / 1e9 if field.message_type else value
-            yield _measured(f"metrics.{field.name}", number)
-    for series, summary in run.metrics.series.items():
-        for statistic in STATISTICS:
-            yield _measured(metric_attribute(series, statistic), getattr(summary, statistic))
+_ReadTexts = Callable[[Run], Mapping[str, str]]
 
 
-def _reader(field: str) -> Callable[[Run], list[Attribute]]:
-    maps = [(MAPS[path], attrgetter(path)) for path in MAPS if path.split(".")[0] == field]
-    texts = [(path, attrgetter(path)) for path in TEXT_PATHS if path.split(".")[0] == field]
-
-    def read(run: Run) -> list[Attribute]:
-        found: list[Attribute] = []
-        for prefix, get in maps:
-            found += _pairs(prefix, get(run))
-        for path, get in texts:
-            if text := get(run):
-                found.append((path, text, None))
-        if field == "spec" and run.HasField("spec"):
-            found.append((FRAMEWORK, RunSpec.Framework.Name(run.spec.framework), None))
-        return found
-
-    return read
+def _read_one(path: str) -> _ReadTexts:
+    get = attrgetter(path)
+    return lambda run: {path: text} if (text := get(run)) else {}
 
 
-# By top-level field, so that a change costs only as much as the fields it touches.
-_READERS: Mapping[str, Callable[[Run], Iterator[Attribute] | list[Attribute]]] = {
-    **{field: _reader(field) for field in {path.split(".")[0] for path in (*MAPS, *TEXT_PATHS)}},
-    "metrics": _metrics,
-}
+def _read_framework(run: Run) -> Mapping[str, str]:
+    return {FRAMEWORK: RunSpec.Framework.Name(run.spec.framework)} if run.HasField("spec") else {}
+
+
+def _texts_by_field() -> dict[str, list[tuple[str, _ReadTexts]]]:
+    texts: dict[str, list[tuple[str, _ReadTexts]]] = {"spec": [("", _read_framework)]}
+    for path, prefix in MAPS.items():
+        texts.setdefault(path.split(".")[0], []).append((prefix, attrgetter(path)))
+    for path in TEXT_PATHS:
+        texts.setdefault(path.split(".")[0], []).append(("", _read_one(path)))
+    return texts
+
+
+# For each top-level field, the prefix and the reader of each group of texts within it.
+_TEXTS = _texts_by_field()
+_EMPTY = Run()
+_NO_TEXTS: Mapping[str, str] = {}

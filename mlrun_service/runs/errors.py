@@ -1,8 +1,9 @@
 """Errors that callers see. The API layer turns each into a status with google.rpc details."""
 
-import difflib
-from collections.abc import Iterable
 from typing import ClassVar
+
+from mlrun_client.errors import quoted as quoted
+from mlrun_client.errors import suggest as suggest
 
 
 class ServiceError(Exception):
@@ -71,17 +72,3 @@ class Unavailable(ServiceError):
 
 class DataLoss(ServiceError):
     code = "DATA_LOSS"
-
-
-def quoted(text: str) -> str:
-    """A caller's text, cut short enough for an error message."""
-    return repr(text if len(text) <= 80 else text[:80] + "...")
-
-
-def suggest(wrong: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the choice nearest to `wrong`, or else all of them."""
-    by_lower = {choice.lower(): choice for choice in choices}
-    if nearest := difflib.get_close_matches(wrong[:80].lower(), by_lower, n=1):
-        return f"Did you mean {by_lower[nearest[0]]!r}?"
-    names = sorted(by_lower.values())
-    return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."

@@ -2,6 +2,7 @@
 
 import os
 import time
+from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -16,7 +17,8 @@ _FINAL_STATES = {
     Run.FAILED: runs_pb2.STATE_FAILED,
     Run.CANCELLED: runs_pb2.STATE_FAILED,
 }
-_FIELDS_UNDER_ETAG = (
+_HOLDS_NAN = (runs_pb2.Metrics, runs_pb2.SeriesSummary)
+_FIELDS_UNDER_ETAG = {
     "labels",
     "run_phase",
     "configs",
@@ -30,7 +32,7 @@ _FIELDS_UNDER_ETAG = (
     "delete_time",
     "heartbeat_timeout",
     "annotations",
-)
+}
 
 
 def is_managed(run: Run) -> bool:
@@ -69,11 +71,31 @@ def stamp_created(run: Run) -> None:
     run.create_time.CopyFrom(run.update_time)
 
 
-def differs_under_etag(old: Run, new: Run) -> bool:
-    return (
-        any(getattr(old, field) != getattr(new, field) for field in _FIELDS_UNDER_ETAG)
-        or old.artifacts.gcs_path != new.artifacts.gcs_path
-        or _tool_choices(old) != _tool_choices(new)
+def changed_fields(old: Run, new: Run) -> set[str]:
+    before = {field.name: value for field, value in old.ListFields()}
+    changed = set()
+    for field, value in new.ListFields():
+        name = field.name
+        if not same_value(before.pop(name, None), value):
+            changed.add(name)
+    return changed.union(before)
+
+
+def same_value(old: Any, new: Any) -> bool:
+    if isinstance(new, _HOLDS_NAN) and old is not None:
+        # Under `==`, a NaN metric would differ from itself.
+        return bool(
+            old.SerializeToString(deterministic=True) == new.SerializeToString(deterministic=True)
+        )
+    return bool(old == new)
+
+
+def differs_under_etag(old: Run, new: Run, changed: set[str], *, by_monitor: bool) -> bool:
+    """The system monitor adds itself to `tools`, which must not upset a caller's etag."""
+    return bool(
+        changed & _FIELDS_UNDER_ETAG
+        or ("artifacts" in changed and old.artifacts.gcs_path != new.artifacts.gcs_path)
+        or ("tools" in changed and not by_monitor and _tool_choices(old) != _tool_choices(new))
     )
 
 

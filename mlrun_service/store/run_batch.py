@@ -12,7 +12,12 @@ from mlrun_api.v1.runs_pb2 import WatchMachineLearningRunsResponse as Event
 from mlrun_service.runs.attributes import Attribute, attribute_changes, attributes_of
 from mlrun_service.runs.errors import AlreadyExists, InvalidArgument, NotFound
 from mlrun_service.runs.names import RunName
-from mlrun_service.runs.phases import differs_under_etag, stamp_created, stamp_revision
+from mlrun_service.runs.phases import (
+    changed_fields,
+    differs_under_etag,
+    stamp_created,
+    stamp_revision,
+)
 from mlrun_service.store.run_tables import (
     purges,
     run_attributes,
@@ -105,12 +110,15 @@ class RunBatch:
         record = Record(Run.FromString(stored.body), stored.sealed)
         edit(record)
         run = record.run
-        revised = record.sealed != stored.sealed or differs_under_etag(old, run)
+        changed = changed_fields(old, run)
+        revised = record.sealed != stored.sealed or differs_under_etag(
+            old, run, changed, by_monitor=quiet
+        )
         if revised:
             stamp_revision(run)
-        elif _same(old, run):
+        elif not changed:
             return run
-        written, removed = attribute_changes(old, run)
+        written, removed = attribute_changes(old, run, changed)
         self._remove_attributes(stored.key, removed)
         stored = stored._replace(body=run.SerializeToString(), sealed=record.sealed)
         self._put(name, stored, run, written)
@@ -175,8 +183,3 @@ def already_exists(run: Run) -> AlreadyExists:
         reason="RUN_EXISTS",
         name=run.name,
     )
-
-
-def _same(old: Run, new: Run) -> bool:
-    # Not `==`, under which a NaN metric would differ from itself.
-    return old.SerializeToString(deterministic=True) == new.SerializeToString(deterministic=True)

@@ -14,7 +14,8 @@ Statement = tuple[str, Sequence[Any] | Mapping[str, Any]]
 
 _NAMED = sqlite.dialect(paramstyle="named")
 _POSITIONAL = sqlite.dialect(paramstyle="qmark")
-_MOST_ROWS_AT_ONCE = 256
+_MOST_ROWS_AT_ONCE = 1024
+_SIZE_STEP = 32
 
 
 class Query:
@@ -51,15 +52,15 @@ def insert_rows(table: sa.Table, rows: Sequence[Row], *, replace: bool = False) 
     # One statement for many rows: the driver fights for the GIL after every statement.
     return [
         (_insert_sql(table, len(some), replace), list(chain.from_iterable(some)))
-        for some in _in_powers_of_two(rows)
+        for some in _in_few_sizes(rows)
     ]
 
 
-def _in_powers_of_two(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+def _in_few_sizes(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
     """Keeps the number of distinct statements small enough for the driver's cache."""
     start = 0
-    while start < len(rows):
-        count = min(1 << (len(rows) - start).bit_length() - 1, _MOST_ROWS_AT_ONCE)
+    while left := len(rows) - start:
+        count = min(left - left % _SIZE_STEP or left, _MOST_ROWS_AT_ONCE)
         yield rows[start : start + count]
         start += count
 
