@@ -1,5 +1,6 @@
 import asyncio
 import dataclasses
+import re
 import uuid
 
 import pytest
@@ -9,6 +10,8 @@ from mlrun_service.backends.base import AttemptKey, AttemptPlan, BackendHost, La
 from mlrun_service.backends.local import LocalBackend
 from mlrun_service.runs.names import RunName
 from tests.contract.harness import Backend, LocalHarness
+
+SAMPLE = re.compile("^\x1fmlrun-system .*\n", re.MULTILINE)
 
 
 @pytest.fixture
@@ -74,15 +77,15 @@ class Driver:
     async def lines(self, plan, replica="worker-0"):
         """All that the replica itself prints."""
         text = b"".join(read.data for read in await self.reads(plan, replica)).decode()
-        return [line for line in text.splitlines() if not line.startswith("mlrun-system ")]
+        return SAMPLE.sub("", text).splitlines()
 
-    async def printed(self, plan, text, replica="worker-0"):
+    async def printed(self, plan, text, replica="worker-0", *, samples=False):
         """Wait until the replica has printed `text`, and return its output so far."""
         output = ""
         async with asyncio.timeout(60):
             async for read in self.backend.read_logs(plan, replica, ""):
                 if text in (output := output + read.data.decode()):
-                    return output
+                    return output if samples else SAMPLE.sub("", output)
         raise AssertionError(f"{replica} ended after printing {output!r}")
 
 

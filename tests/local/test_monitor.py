@@ -35,8 +35,8 @@ def python(source):
 
 
 async def sample_of(local, plan):
-    output = await local.printed(plan, "host_memory_utilization")
-    [line, *_] = re.findall("^mlrun-system (.*)", output, re.MULTILINE)
+    output = await local.printed(plan, "host_memory_utilization", samples=True)
+    [line, *_] = re.findall("^\x1fmlrun-system (.*)", output, re.MULTILINE)
     return {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", line)}
 
 

@@ -8,16 +8,9 @@ import ctypes
 import functools
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import psutil
-
-LINE_PREFIX = "mlrun-system "
-
-
-def format_sample(sample: Mapping[str, float]) -> str:
-    """The line, with its newline, by which a managed replica's output reports a sample."""
-    return LINE_PREFIX + " ".join(f"{name}={value}" for name, value in sample.items()) + "\n"
 
 
 def own_process_tree() -> list[int]:

@@ -29,7 +29,7 @@ class Reaper:
         except ChildProcessError:
             self.childless = True
         # waitpid goes by age, but epoll lists descriptors in the order they became ready.
-        ordered = []
+        ordered: list[tuple[int, int]] = []
         if sys.platform == "linux" and statuses:
             for pidfd, _ in self._exits.poll(0):
                 if (pid := self._pids[pidfd]) in statuses:

@@ -108,10 +108,11 @@ class Monitor(threading.Thread):
             self._over_limit.add(replica)
 
     def _sample(self, replica: Replica, family: list[Process]) -> None:
-        from mlrun_client.system_monitor import Sampler, format_sample
+        from mlrun_client.marked_lines import system_line
+        from mlrun_client.system_monitor import Sampler
 
         if replica not in self._samplers:
             self._samplers[replica] = Sampler(gpus=replica.job["gpus"])
         sample = self._samplers[replica].sample(process.pid for process in family)
-        line = format_sample(sample).encode()
+        line = system_line(sample)
         self._post(replica, functools.partial(replica.output.insert_line, line))
