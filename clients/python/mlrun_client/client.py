@@ -3,6 +3,7 @@
 import os
 from typing import Self
 
+from mlrun_client.artifacts import Artifacts, AsyncArtifacts
 from mlrun_client.blocking import BlockingApi, blocking, blocking_stream, finish
 from mlrun_client.connection import Connection
 from mlrun_client.logs import AsyncLogs
@@ -30,6 +31,10 @@ class AsyncClient(_Operations):
     ) -> None:
         transport = AsyncioTransport(ca_file)
         super().__init__(Connection(transport, address, token, project, home, timeout, retry_for))
+
+    @property
+    def artifacts(self) -> AsyncArtifacts:
+        return AsyncArtifacts(self.connection)
 
     async def close(self) -> None:
         await self.connection.transport.close()
@@ -63,6 +68,10 @@ class Client(BlockingApi[_Operations]):
         transport = BlockingTransport(ca_file)
         connection = Connection(transport, address, token, project, home, timeout, retry_for)
         super().__init__(_Operations(connection))
+
+    @property
+    def artifacts(self) -> Artifacts:
+        return Artifacts(AsyncArtifacts(self.connection))
 
     def close(self) -> None:
         finish(self.connection.transport.close())

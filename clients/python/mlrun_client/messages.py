@@ -11,6 +11,7 @@ from typing import Any
 from google.api import field_behavior_pb2
 from google.protobuf.message import Message
 
+from mlrun_client.code_source import parse_code
 from mlrun_client.documents import Null
 from mlrun_client.durations import parse_duration
 from mlrun_client.errors import InvalidArgument, invalid, quoted, suggest
@@ -54,13 +55,15 @@ def fill(message: Any, data: object, path: str = "") -> None:
         except ValueError:
             raise invalid(path, "expected a time such as 2027-01-31T09:00:00Z.") from None
     else:
-        fill_fields(message, as_mapping(_expand_shorthand(message, data), path).items(), path)
+        fill_fields(message, as_mapping(_expand_shorthand(message, data, path), path).items(), path)
 
 
-def _expand_shorthand(message: Any, data: object) -> object:
+def _expand_shorthand(message: Any, data: object, path: str) -> object:
     kind = message.DESCRIPTOR.name
     if kind == "Role" and isinstance(data, str | int) and not is_null(data):
         return {"replicas": data}
+    if kind == "Code" and isinstance(data, str | os.PathLike):
+        return parse_code(data, path)
     if kind == "GitSource" and isinstance(data, str):
         return {"url": data}
     if kind == "Configs" and isinstance(data, Mapping):

@@ -14,6 +14,7 @@ from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_api.v1.runs_pb2 import WatchMachineLearningRunsResponse as Event
 from mlrun_api.v1.runs_pb2_grpc import MachineLearningRunServiceStub
 from mlrun_client import caller, errors, names
+from mlrun_client.artifacts import AsyncArtifacts
 from mlrun_client.connection import Api, backoff, methods_of
 from mlrun_client.messages import fill
 from mlrun_client.names import RunRef
@@ -42,6 +43,7 @@ class AsyncRuns(Api):
 
         `run` is a run, a spec, a dict of either, or the path of a spec file. Keywords replace
         its fields, or its spec's: `create(command="python train.py", configs={"lr": 0.1})`.
+        `code` may be a git URL, or a directory, which is uploaded as a snapshot.
         `on` is `local` or `kubernetes`; MLRUN_ON applies if the run names no orchestrator.
         """
         new = load_run(run, **fields)
@@ -51,6 +53,7 @@ class AsyncRuns(Api):
             choose_backend(new, on, "on")
         elif new.HasField("spec") and not new.orchestrator and os.environ.get("MLRUN_ON"):
             choose_backend(new, os.environ["MLRUN_ON"], "MLRUN_ON")
+        await AsyncArtifacts(self.connection).upload_code(new.spec, parent=parent)
         if await self._launches_here(new):
             caller.attach(new.spec)
         request = pb.CreateMachineLearningRunRequest(

@@ -6,8 +6,16 @@ from typing import Any
 
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_api.v1.spec_pb2 import RunSpec
-from mlrun_client import documents, errors
-from mlrun_client.messages import fields_of, fill, fill_fields, fold, is_output_only, unknown_field
+from mlrun_client import code_source, documents, errors
+from mlrun_client.messages import (
+    fields_of,
+    fill,
+    fill_fields,
+    fold,
+    is_null,
+    is_output_only,
+    unknown_field,
+)
 
 RunSource = Run | RunSpec | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -20,7 +28,7 @@ def load_run(source: RunSource | None = None, /, **fields: Any) -> Run:
     The spec's fields may stand beside the run's instead of under `spec`. Keywords replace fields.
     """
     if isinstance(source, str | os.PathLike):
-        source = documents.read_file(source)
+        source = read_spec_file(source)
     run = Run()
     if isinstance(source, Run):
         run.CopyFrom(source)
@@ -32,6 +40,17 @@ def load_run(source: RunSource | None = None, /, **fields: Any) -> Run:
         _forget_history(run)
     apply(run, fields)
     return run
+
+
+def read_spec_file(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The file's document, in which a `code` directory is relative to the file."""
+    document = documents.read_file(path)
+    specs = [value for key, value in document.items() if fold(key) == "spec"]
+    for part in (document, *(each for each in specs if isinstance(each, dict))):
+        for key, value in part.items():
+            if fold(key) == "code" and isinstance(value, str) and not is_null(value):
+                part[key] = code_source.relative_to(os.path.dirname(path), value)
+    return document
 
 
 def choose_backend(run: Run, name: str, setting: str) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
@@ -131,6 +131,8 @@ class AsyncioTransport(Transport):
     _grpc = grpc.aio
 
     async def call(self, to: Endpoint, method: Method, request: Any, timeout: float | None) -> Any:
+        if method.kind == "stream_unary":
+            request = _made_in_threads(request)
         return await self._start(to, method, request, timeout)
 
     async def stream(
@@ -152,3 +154,9 @@ class AsyncioTransport(Transport):
     async def close(self) -> None:
         for channel in self._take_channels():
             await channel.close()
+
+
+async def _made_in_threads(requests: Iterator[T]) -> AsyncGenerator[T, None]:
+    """Making an upload's next request reads and hashes files."""
+    while (request := await asyncio.to_thread(next, requests, None)) is not None:
+        yield request

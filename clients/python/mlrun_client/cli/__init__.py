@@ -19,6 +19,7 @@ COMMANDS = {
     "delete": "lifecycle:delete",
     "undelete": "lifecycle:undelete",
     "expunge": "lifecycle:expunge",
+    "artifacts": "artifacts:artifacts",
     "server": "server:server",
     "completion": "completion:completion",
 }

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator
 from datetime import timedelta
@@ -15,15 +14,15 @@ from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_api.v1.spec_pb2 import RunSpec
 from mlrun_client import documents, errors
 from mlrun_client.cli.options import Session, duration, pair
+from mlrun_client.code_source import TO_UPLOAD, parse_code
 from mlrun_client.messages import fill
-from mlrun_client.spec_files import BACKENDS, choose_backend, load_run
+from mlrun_client.spec_files import BACKENDS, choose_backend, load_run, read_spec_file
 
 Pairs = tuple[tuple[str, str], ...]
 
 # Flags end at the first word of the command, so `--` is optional.
 COMMAND_SETTINGS = {"allow_interspersed_args": False}
 
-_GIT_URL = re.compile(r"(?:https?|ssh|git|file)://[^/]*/|[\w.-]+@[\w.-]+:")
 _FRAMEWORKS = [name.lower() for name, number in RunSpec.Framework.items() if number]
 
 
@@ -139,7 +138,7 @@ class Launch:
     def read_file(self) -> dict[str, Any]:
         if self.file == "-":
             return documents.read(sys.stdin.buffer, "standard input")
-        return {} if self.file is None else documents.read_file(self.file)
+        return {} if self.file is None else read_spec_file(self.file)
 
     def override(self, run: Run, session: Session) -> None:
         """Apply the flags that were given, and leave the rest of `run` alone."""
@@ -166,6 +165,7 @@ class Launch:
             _set_resources(spec, text)
         if self.code is not None:
             set_code(spec, self.code, session)
+        _upload_code(spec, session)
 
     def _given(self, *names: str) -> dict[str, object]:
         values = {name: getattr(self, name) for name in names}
@@ -189,14 +189,13 @@ def set_code(spec: RunSpec, source: str, session: Session) -> None:
     """`source` is a directory, or a git URL with an optional `@REF` or `#REF`."""
     spec.code.ClearField("snapshot")
     spec.code.ClearField("git")
-    if host := _GIT_URL.match(source):
-        rest = source[host.end() :]
-        path, _, spec.code.git.ref = rest.partition("#" if "#" in rest else "@")
-        spec.code.git.url = host[0] + path
-    elif os.path.isdir(source):
-        raise errors.Unimplemented("--code: this client cannot upload a directory. Use a git URL.")
-    else:
-        raise errors.invalid("--code", f"{errors.quoted(source)} is no directory and no git URL.")
+    fill(spec.code, parse_code(source, "--code"), "--code")
+    _upload_code(spec, session)
+
+
+def _upload_code(spec: RunSpec, session: Session) -> None:
+    if spec.code.snapshot.startswith(TO_UPLOAD):
+        session.client.artifacts.upload_code(spec)
 
 
 def _secret(name: str) -> str:
