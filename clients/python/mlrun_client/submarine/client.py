@@ -14,7 +14,7 @@ from mlrun_client.client import Client
 from mlrun_client.submarine import original, replies
 from mlrun_client.submarine.models import ExperimentSpec
 from mlrun_client.submarine.reading import read_spec
-from mlrun_client.submarine.translation import NAME_LABEL, TRANSLATED_PATHS, to_run
+from mlrun_client.submarine.translation import NAME_LABEL, patch_mask, to_run
 
 Experiment = dict[str, Any]
 SpecSource = ExperimentSpec | Mapping[str, Any]
@@ -47,7 +47,7 @@ class ExperimentClient:
         """Replace the whole spec. If it differs, the experiment restarts under the same id."""
         run = _to_run(id, experiment_spec)
         run.name = id
-        return replies.as_experiment(self.client.update(run, TRANSLATED_PATHS))
+        return replies.as_experiment(self.client.update(run, patch_mask(run)))
 
     def get_experiment(self, id: str) -> Experiment:
         return replies.as_experiment(self.client.get(id))

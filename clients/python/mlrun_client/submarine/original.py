@@ -39,7 +39,7 @@ _NOT_SHOWN_IF_NULL = {
     ExperimentSpec: ("experiment_handler_spec",),
 }
 # In an http URL a lone user name is often a token. In others it is an account, such as `git`.
-_CREDENTIALS = re.compile(r"(?i)^(\s*https?://).*@(?=[^@/]*/)|^(\s*\w+://[^:/@]*):.*(?=@)")
+_CREDENTIALS = re.compile(r"(?i)^(https?://)[^/]*@|^(\w+://[^:/@]*):[^/]*(?=@)")
 
 
 def keep(run: Run, experiment: ExperimentSpec) -> None:
@@ -78,22 +78,23 @@ def _as_json(value: object) -> Any:
 def _without_secret(field: str, value: Any) -> Any:
     if field == "password":
         return None
-    return _without_credentials(value) if field == "url" and value else _as_json(value)
+    return without_credentials(value) if field == "url" and value else _as_json(value)
 
 
-def _without_credentials(url: str) -> str:
+def without_credentials(url: str) -> str:
     return _CREDENTIALS.sub(r"\1\2", url)
 
 
 def _fingerprint(spec: RunSpec) -> str:
     """Covers what an experiment spec can say, less what the service fills in or hides."""
+    url = without_credentials(spec.code.git.url).lower()
     launched = RunSpec(
         framework=spec.framework,
         image=spec.image_alias or spec.image,
         command=spec.command,
         env=_own_variables(spec),
         roles=spec.roles,
-        code={"git": {"url": _without_credentials(spec.code.git.url), "ref": spec.code.git.ref}},
+        code={"git": {"url": url, "ref": spec.code.git.ref}},
     )
     return hashlib.sha256(launched.SerializeToString(deterministic=True)).hexdigest()[:16]
 

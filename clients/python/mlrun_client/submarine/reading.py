@@ -39,7 +39,7 @@ def camel_case(name: str) -> str:
 
 
 def read_spec(source: object) -> ExperimentSpec:
-    """Raises InvalidArgument, naming the path of a mistake but never a value, which may be secret."""
+    """Raises InvalidArgument with the path of a mistake, but not its value: it may be secret."""
     return _read_model(ExperimentSpec, source, "")
 
 

@@ -22,17 +22,6 @@ from mlrun_client.submarine.reading import is_template, read_spec, read_template
 NAME_LABEL = "submarine_experiment"
 TAGS_LABEL = "submarine_tags"
 
-# All that a spec decides. A patch leaves the rest alone: retries, the caller's directory, ...
-TRANSLATED_PATHS = (
-    "display_name",
-    *(key_path("labels", key) for key in (NAME_LABEL, TAGS_LABEL)),
-    key_path("annotations", original.ANNOTATION),
-    *(
-        f"spec.{field}"
-        for field in ("framework", "image", "image_alias", "command", "env", "roles", "code")
-    ),
-)
-
 _CODE_PATH = "/code"
 
 
@@ -74,6 +63,25 @@ def to_run(experiment: ExperimentSpec) -> Run:
         _set_code(spec, experiment.code)
     original.keep(run, experiment)
     return run
+
+
+def patch_mask(run: Run) -> list[str]:
+    """All that an experiment spec decides. Retries, the caller's directory and such are kept."""
+    fields = ["framework", "image", "image_alias", "command", "env", "roles"]
+    git = run.spec.code.git
+    if git.url and not git.username and git.url == original.without_credentials(git.url):
+        # Replies leave a URL's credentials out, so a spec that came from one keeps them.
+        parts = ("snapshot", "mount_path", "git.url", "git.ref", "git.password")
+        fields += [f"code.{part}" for part in parts]
+    else:
+        fields.append("code")
+    return [
+        "display_name",
+        key_path("labels", NAME_LABEL),
+        key_path("labels", TAGS_LABEL),
+        key_path("annotations", original.ANNOTATION),
+        *(f"spec.{field}" for field in fields),
+    ]
 
 
 def _set_roles(
