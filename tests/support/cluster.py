@@ -175,14 +175,16 @@ class KubernetesHarness:
         return self.scratch / name
 
     def _create_claim(self):
-        shared = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+        shared = {"accessModes": ["ReadWriteMany"], "storageClassName": self.namespace}
         size = {"storage": "1Gi"}
         directory = {"path": f"/var/lib/{self.namespace}", "type": "DirectoryOrCreate"}
-        claim = {"namespace": self.namespace, "name": CLAIM}
         self.create_cluster_object(
             "/api/v1/persistentvolumes",
-            spec={**shared, "capacity": size, "hostPath": directory, "claimRef": claim},
+            spec={**shared, "capacity": size, "hostPath": directory},
         )
+        # A claim that comes sooner is bound only at the controller's next round.
+        volume = f"/api/v1/persistentvolumes/{self.namespace}"
+        wait_for(lambda: self.admin.call("GET", volume)["status"]["phase"] == "Available")
         self.admin.create(
             "persistentvolumeclaims",
             CLAIM,

@@ -92,11 +92,14 @@ class KubernetesBackend:
         self._ledger.enter(plan.key, site)
         if claim := self._policy.options(plan.spec).checkpoint_claim:
             self._ledger.enter_claim(plan.key.uid, claim, site)
-        return Placement(str(site), await cluster.launch(plan, manifests))
+        workload = await cluster.launch(plan, manifests)
+        self._ledger.mark_launched(plan.key)
+        return Placement(str(site), workload)
 
     async def observe(self, plan: AttemptPlan) -> Observation:
-        cluster = await self._cluster_of(plan)
-        return await cluster.namespace.observe(plan) if cluster else Observation()
+        if not (cluster := await self._cluster_of(plan)):
+            return Observation()
+        return await cluster.namespace.observe(plan, half_made=plan.key in self._ledger.half_made)
 
     async def stop(self, plan: AttemptPlan) -> None:
         if cluster := await self._cluster_of(plan):
@@ -151,6 +154,7 @@ class KubernetesBackend:
             await cluster.namespace.in_sync()
             if cluster.namespace.attempt(plan):
                 self._ledger.enter(plan.key, site)
+                self._ledger.mark_launched(plan.key)
         return cluster
 
     async def _cluster(self, site: Site) -> "Cluster":

@@ -5,7 +5,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from mlrun_service.backends.base import AttemptPlan, BackendHost, BackendUnavailable
+from mlrun_service.backends.base import AttemptPlan, BackendHost, BackendUnavailable, LaunchRejected
 from mlrun_service.backends.kubernetes import names
 from mlrun_service.backends.kubernetes.api import Api
 from mlrun_service.backends.kubernetes.attempt import Attempt
@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 _CONCURRENT_DELIVERIES = 4
 # The kubelet shows a pod its annotations at once, or at worst at its next periodic sync.
 _SIGNAL_SECONDS = 100
+_STATUS_LAG_SECONDS = 3
 
 Put = Callable[[str, Json], None]
 
@@ -75,8 +76,10 @@ class Chores:
     def _needs(
         self, attempt: Attempt, plan: AttemptPlan, pod: Pod
     ) -> dict[str, Callable[[], Awaitable[None]]]:
-        if pod.ended or pod.deleting or pod.past_deadline:
+        if pod.ended or pod.deleting:
             return {}
+        if pod.past_deadline:
+            return {} if pod.start_time else {"delete the pod": lambda: self._delete_unbegun(pod)}
         if pod.stopped:
             return {"enforce the stop": lambda: self._enforce_stop(plan, pod)}
         job = attempt.jobs.get(pod.job_uid)
@@ -95,7 +98,7 @@ class Chores:
             try:
                 await chore()
             except Exception as error:
-                if not isinstance(error, BackendUnavailable):
+                if not isinstance(error, BackendUnavailable | LaunchRejected):
                     logger.exception("Could not %s for pod %s", name, pod.name)
                 self._troubles[pod.uid] = Note("", f"Could not {name}: {error}")
                 self._changed(pod.uid)
@@ -113,6 +116,11 @@ class Chores:
 
     async def _say_go(self, pod: Pod) -> None:
         await self._api.patch(f"pods/{pod.name}", {"metadata": {"annotations": {names.GO: "true"}}})
+
+    async def _delete_unbegun(self, pod: Pod) -> None:
+        """A kubelet that waits for a volume or an image heeds no deadline for minutes."""
+        await asyncio.sleep(_STATUS_LAG_SECONDS)
+        await self._api.delete(f"pods/{pod.name}", pod.uid)
 
     async def _enforce_stop(self, plan: AttemptPlan, pod: Pod) -> None:
         await asyncio.sleep(stop_grace_seconds(plan.spec) + _SIGNAL_SECONDS)

@@ -1,11 +1,18 @@
 """The backend's work in one namespace of one cluster."""
 
+import time
 from collections.abc import AsyncGenerator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from mlrun_api.v1.runs_pb2 import WorkloadDetails
-from mlrun_service.backends.base import AttemptKey, AttemptPlan, BackendHost, LogRead
+from mlrun_service.backends.base import (
+    AttemptKey,
+    AttemptPlan,
+    BackendHost,
+    BackendUnavailable,
+    LogRead,
+)
 from mlrun_service.backends.kubernetes import lifecycle, names, outputs
 from mlrun_service.backends.kubernetes.api import Api, ApiError, all_of
 from mlrun_service.backends.kubernetes.credentials import load_credentials
@@ -14,6 +21,8 @@ from mlrun_service.backends.kubernetes.logs import LogFollower
 from mlrun_service.backends.kubernetes.names import Json
 from mlrun_service.backends.kubernetes.namespace import Namespace
 
+_QUOTA_PAUSE_SECONDS = 5
+
 
 class Cluster:
     """Nothing is watched until an attempt needs it."""
@@ -21,6 +30,7 @@ class Cluster:
     def __init__(self, host: BackendHost, kubeconfig: Kubeconfig, site: Site) -> None:
         self._host = host
         self._site = site
+        self._quota_refusals: dict[AttemptKey, tuple[float, str]] = {}
         scratch = host.directory / "credentials"
         self._api = Api(site, lambda: load_credentials(kubeconfig, site, scratch))
 
@@ -34,7 +44,15 @@ class Cluster:
         await self._api.close()
 
     async def launch(self, plan: AttemptPlan, manifests: Sequence[Json]) -> WorkloadDetails:
-        job = await lifecycle.launch(self.namespace, plan, manifests)
+        # Undoing a launch wakes the reconciler, which would launch again at once.
+        until, refusal = self._quota_refusals.get(plan.key, (0, ""))
+        if time.monotonic() < until:
+            raise BackendUnavailable(refusal)
+        try:
+            job = await lifecycle.launch(self.namespace, plan, manifests)
+        except lifecycle.OverQuota as error:
+            self._quota_refusals[plan.key] = (time.monotonic() + _QUOTA_PAUSE_SECONDS, str(error))
+            raise
         workload = WorkloadDetails()
         details = workload.gke
         details.id, details.kind = job.name, "Job"
@@ -59,6 +77,7 @@ class Cluster:
     async def release(self, key: AttemptKey) -> None:
         await self.namespace.in_sync()
         await lifecycle.release(self.namespace, key)
+        self._quota_refusals.pop(key, None)
 
     async def start_job(self, manifest: Json) -> None:
         """For a Job that needs no watching."""

@@ -1,6 +1,5 @@
 """What a Job and its pods say about one replica. The trainer container counts, not its pod."""
 
-import signal
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +8,9 @@ from mlrun_service.backends.kubernetes.objects import Job, Note, Pod
 from mlrun_service.runs.observation import Waiting
 from mlrun_service.runs.replicas import ReplicaPlan
 
-_SIGNALS = {128 + each.value: each.name for each in signal.Signals}
+# Linux's numbers, whatever system the service runs on.
+_SIGNALS = {1: "HUP", 2: "INT", 3: "QUIT", 4: "ILL", 6: "ABRT", 7: "BUS", 8: "FPE", 9: "KILL"}
+_SIGNALS |= {10: "USR1", 11: "SEGV", 12: "USR2", 13: "PIPE", 14: "ALRM", 15: "TERM"}
 _IMAGE_REASONS = ("Image", "RegistryUnavailable", "SignatureValidationFailed")
 
 _Cause = tuple[Replica.Cause.ValueType, str]
@@ -37,11 +38,10 @@ def judge(plan: ReplicaPlan, job: Job | None, pods: Sequence[Pod], trouble: Note
         if pod.start_time:
             replica.exit_code = pod.ending.code
     if pod.gone and not pod.ending and job and plan.index in job.completed:
-        return _succeeded_unseen(replica)
+        return _succeeded_unseen(replica, job)
 
     interruption = _interruption(pod, plan.index, job, replaced=len(pods) > 1)
-    by_itself = pod.ending and pod.ending.report in ("exited", "not-started", "timed-out")
-    if interruption and not by_itself:
+    if interruption and not _ended_by_itself(pod):
         replica.cause, replica.message = interruption
     elif pod.ended:
         replica.cause, replica.message = _own_ending(pod)
@@ -58,13 +58,13 @@ def judge(plan: ReplicaPlan, job: Job | None, pods: Sequence[Pod], trouble: Note
 
 def _without_pod(replica: Replica, index: int, job: Job | None, trouble: Note | None) -> Verdict:
     if job and index in job.completed:
-        return _succeeded_unseen(replica)
+        return _succeeded_unseen(replica, job)
     if job and job.starts_pods and index not in job.failed:
         replica.state, waiting = _uncreated(job, trouble)
         return _verdict(replica, waiting)
     replica.state = Replica.ENDED
     if not job:
-        replica.cause, replica.message = Replica.DELETED, "Its Job was deleted from outside."
+        replica.cause, replica.message = Replica.DELETED, "Its Job is gone."
     elif job.evicted and job.evicted[1] == index:
         replica.workload = job.evicted[0]
         replica.cause, replica.message = Replica.EVICTED, "The cluster evicted its pod."
@@ -76,11 +76,21 @@ def _without_pod(replica: Replica, index: int, job: Job | None, trouble: Note | 
     return Verdict(replica, inferred=True)
 
 
-def _succeeded_unseen(replica: Replica) -> Verdict:
+def _succeeded_unseen(replica: Replica, job: Job) -> Verdict:
     """The launcher lets a pod succeed only if its command exited 0 unprompted."""
     replica.state, replica.cause, replica.exit_code = Replica.ENDED, Replica.EXITED, 0
+    if not replica.HasField("start_time"):
+        _set_time(replica, "start_time", job.created)  # the best that is left
     replica.message = "Its pod is gone; its Job recorded the success."
     return Verdict(replica, inferred=True)
+
+
+def _ended_by_itself(pod: Pod) -> bool:
+    """Then whatever befell its pod afterwards changes nothing."""
+    if not (ending := pod.ending):
+        return False
+    killed_for_memory = ending.note.reason == "OOMKilled" and not ending.report
+    return killed_for_memory or ending.report in ("exited", "not-started", "timed-out")
 
 
 def _interruption(pod: Pod, index: int, job: Job | None, replaced: bool) -> _Cause | None:
@@ -88,7 +98,7 @@ def _interruption(pod: Pod, index: int, job: Job | None, replaced: bool) -> _Cau
     if pod.disruption:
         return Replica.EVICTED, pod.disruption.message or pod.disruption.reason
     if reason == "Evicted" and "limit" in message:  # it filled its own disk, and would again
-        return Replica.SIGNALED, message
+        return Replica.SIGNALED, f"It was killed by its node: {message}"
     if reason not in ("", "DeadlineExceeded") and pod.finished:  # the node turned it away
         return Replica.EVICTED, message or reason
     if pod.stopped or (pod.ending and pod.ending.report == "stopped"):
@@ -97,17 +107,17 @@ def _interruption(pod: Pod, index: int, job: Job | None, replaced: bool) -> _Cau
         if pod.start_time:
             return Replica.TIMED_OUT, message
         return Replica.EVICTED, "Its pod reached its deadline before the command started."
+    if not job:
+        return Replica.DELETED, "Its Job is gone."
     if not (pod.deleting or pod.gone):
         return None
-    if not job:
-        return Replica.DELETED, "Its Job was deleted from outside."
     if job.evicted and job.evicted[1] == index:
         return Replica.EVICTED, "The cluster evicted its pod."
     if job.suspended or replaced:
         return Replica.EVICTED, "Its Job was suspended, as a queue does to preempt it."
     if job.evicted or (job.stopped and not job.starts_pods and not pod.start_time):
         return Replica.STOPPED, ""
-    return Replica.DELETED, f"Its pod {pod.name} was deleted from outside."
+    return Replica.DELETED, f"Its pod was {pod.name}."
 
 
 def _own_ending(pod: Pod) -> _Cause:
@@ -124,11 +134,11 @@ def _own_ending(pod: Pod) -> _Cause:
     if ending.report == "timed-out":
         return Replica.TIMED_OUT, ""
     if ending.note.reason == "OOMKilled" and ending.code:
-        return Replica.OUT_OF_MEMORY, "OOMKilled"
+        return Replica.OUT_OF_MEMORY, "Its container was OOMKilled."
     if ending.report == "terminated":
-        return Replica.SIGNALED, "SIGTERM"
-    if ending.code in _SIGNALS:
-        return Replica.SIGNALED, _SIGNALS[ending.code]
+        return Replica.SIGNALED, "It was killed by SIGTERM."
+    if name := _SIGNALS.get(ending.code - 128):
+        return Replica.SIGNALED, f"It was killed by SIG{name}."
     return Replica.EXITED, ""
 
 

@@ -16,9 +16,14 @@ _REFUSALS = (400, 403, 404, 413, 422)
 _RELEASE_SECONDS = 20
 
 
+class OverQuota(BackendUnavailable):
+    """The namespace may hold no more Jobs, Services or Secrets."""
+
+
 async def launch(namespace: Namespace, plan: AttemptPlan, manifests: Sequence[Json]) -> Job:
     """Returns the leader's Job."""
     if (earlier := namespace.attempts.get(plan.key)) and earlier.released:
+        await release(namespace, plan.key)
         raise BackendUnavailable("The pods of an earlier try are still being deleted.")
     try:
         jobs = await all_of(
@@ -34,8 +39,10 @@ async def launch(namespace: Namespace, plan: AttemptPlan, manifests: Sequence[Js
         )
     except ApiError as error:
         if "exceeded quota" in error.message:
-            await release(namespace, plan.key)  # or two half-made attempts could block each other
-            raise BackendUnavailable(f"It waits for quota: {error.message}") from None
+            if made := namespace.attempts.get(plan.key):
+                made.released = True  # or two half-made attempts could block each other
+                await release(namespace, plan.key)
+            raise OverQuota(f"It waits for quota: {error.message}") from None
         if error.status in _REFUSALS and "status unknown for quota" not in error.message:
             raise LaunchRejected(f"Kubernetes refused it: {error.message}") from None
         raise

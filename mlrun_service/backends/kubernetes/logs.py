@@ -51,7 +51,9 @@ class LogFollower:
                     async for read in reads:
                         yield read
             except BackendUnavailable:
-                pass
+                # The caller must not take a lasting failure for the trainer's silence.
+                if pause > 0.5 and self._failing_since is None:
+                    raise
             if not self._position.complete:
                 pause = 0.05 if self._position != before else min(pause * 2, 4)
                 await asyncio.sleep(pause)

@@ -60,15 +60,18 @@ class Namespace:
                 self._chores.review(attempt, pod)
         return attempt
 
-    async def observe(self, plan: AttemptPlan) -> Observation:
+    async def observe(self, plan: AttemptPlan, *, half_made: bool) -> Observation:
         await self.in_sync()
         if not (attempt := self.attempt(plan)):
             return Observation()
+        if half_made and not all(map(attempt.job, plan.spec.roles)):
+            return Observation()  # a Job that is yet to be created was not deleted
         verdicts = await self.verdicts(attempt, plan.replicas)
         waiting = next((each.waiting for each in verdicts if each.waiting), None)
         return Observation([each.replica for each in verdicts], waiting)
 
     async def verdicts(self, attempt: Attempt, replicas: Sequence[ReplicaPlan]) -> list[Verdict]:
+        checked: set[tuple[str, int, int]] = set()
         while True:
             verdicts = [self._judge(attempt, each) for each in replicas]
             doubts = {
@@ -76,10 +79,11 @@ class Namespace:
                 for each in verdicts
                 if each.inferred
             }
+            attempt.confirmed |= doubts & checked
             if doubts <= attempt.confirmed:
                 break
             await self.refresh(attempt.key)
-            attempt.confirmed |= doubts
+            checked = doubts
         ended = (each for each in verdicts if each.replica.state == Replica.ENDED)
         attempt.endings.update((each.replica.name, each) for each in ended)
         return verdicts
