@@ -6,12 +6,14 @@ from typing import Self
 from mlrun_client.artifacts import Artifacts, AsyncArtifacts
 from mlrun_client.blocking import BlockingApi, blocking, blocking_stream, finish
 from mlrun_client.connection import Connection
+from mlrun_client.explain import AsyncExplain
 from mlrun_client.logs import AsyncLogs
 from mlrun_client.runs import AsyncRuns
+from mlrun_client.sweeps import AsyncSweeps, Sweeps
 from mlrun_client.transports import AsyncioTransport, BlockingTransport
 
 
-class _Operations(AsyncRuns, AsyncLogs):
+class _Operations(AsyncRuns, AsyncLogs, AsyncExplain):
     """What both clients offer."""
 
 
@@ -35,6 +37,10 @@ class AsyncClient(_Operations):
     @property
     def artifacts(self) -> AsyncArtifacts:
         return AsyncArtifacts(self.connection)
+
+    @property
+    def sweeps(self) -> AsyncSweeps:
+        return AsyncSweeps(self.connection)
 
     async def close(self) -> None:
         await self.connection.transport.close()
@@ -73,6 +79,10 @@ class Client(BlockingApi[_Operations]):
     def artifacts(self) -> Artifacts:
         return Artifacts(AsyncArtifacts(self.connection))
 
+    @property
+    def sweeps(self) -> Sweeps:
+        return Sweeps(AsyncSweeps(self.connection))
+
     def close(self) -> None:
         finish(self.connection.transport.close())
 
@@ -101,3 +111,6 @@ class Client(BlockingApi[_Operations]):
     wait = blocking(_Operations.wait)
     logs = blocking_stream(_Operations.logs)
     append_logs = blocking(_Operations.append_logs)
+    explain = blocking(_Operations.explain)
+    monitored_events = blocking_stream(_Operations.monitored_events)
+    rerun = blocking(_Operations.rerun)

@@ -255,7 +255,7 @@ class MonitoredEvent(_message.Message):
     analyzer_insight_found: _builtins.bool
     """Whether a report is DETECTED."""
     attempt: _builtins.int
-    """The attempt in which it happened. Always 1 for a tracked run."""
+    """The attempt in which it happened. For a tracked run, that of the points."""
     series: _builtins.str
     """The series in which it was seen; empty for a stall."""
     start_step: _builtins.int

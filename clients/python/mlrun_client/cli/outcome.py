@@ -5,6 +5,7 @@ import time
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
+from mlrun_client import errors
 from mlrun_client.cli.options import FAILURE, Session
 from mlrun_client.cli.output import printable, say
 from mlrun_client.durations import format_duration
@@ -24,21 +25,20 @@ def elapsed(start: Timestamp, end: Timestamp | None = None) -> str:
 
 def report_end(session: Session, run: Run) -> int:
     """Say how a finished run ended, and return the exit code that it earned."""
-    ended = {Run.COMPLETED: "completed", Run.FAILED: "failed"}.get(run.run_phase, "was cancelled")
-    took = elapsed(run.start_time, run.end_time)
-    say(f"Run {session.ref(run)} {ended}{f' after {took}' if took else ''}.")
     if run.run_phase == Run.FAILED:
         print_why(session, run)
+        return FAILURE
+    ended = "completed" if run.run_phase == Run.COMPLETED else "was cancelled"
+    took = elapsed(run.start_time, run.end_time)
+    say(f"Run {session.ref(run)} {ended}{f' after {took}' if took else ''}.")
     return 0 if run.run_phase == Run.COMPLETED else FAILURE
 
 
 def print_why(session: Session, run: Run) -> None:
-    if cause := run.error_details or run.status.message:
-        say(cause)
-    for attempt in run.status.attempts[-1:]:
-        for replica in attempt.replicas:
-            if replica.name == attempt.blamed_replica and replica.HasField("start_time"):
-                say(f"Its output: mlrunctl logs {session.ref(run)} --replica {replica.name}")
+    try:
+        say(session.client.explain(run).text)
+    except errors.Error:
+        say(f"Run {session.ref(run)} failed. {run.error_details}")
 
 
 def print_warnings(run: Run) -> None:

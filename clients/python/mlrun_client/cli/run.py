@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Callable
 
 import click
 
@@ -38,11 +39,17 @@ def run(session: Session, launch: Launch, name: str, detach: bool, dry_run: bool
     if dry_run:
         _print_preview(session, client.create(wanted, run_id=name, validate_only=True))
         return 0
+    return create_and_see_through(
+        session, lambda: client.create(wanted, run_id=name), detach=detach
+    )
+
+
+def create_and_see_through(session: Session, create: Callable[[], Run], *, detach: bool) -> int:
     created = None
     try:
         # Without the reply there would be no name to cancel the run by.
         with interrupt_deferred():
-            created = client.create(wanted, run_id=name)
+            created = create()
     except KeyboardInterrupt:
         if created:
             return _cancel(session, created, _printer(session))

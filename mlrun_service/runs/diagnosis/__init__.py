@@ -1,0 +1,1 @@
+"""Pure rules that explain a run and watch its metrics."""
