@@ -64,7 +64,8 @@ def _with_imports(files: Iterable[FileDescriptor]) -> list[FileDescriptor]:
 
 def _cut_down(message: DescriptorProto) -> DescriptorProto:
     """The message without what we added to it."""
-    for members in (message.field, *(enum.value for enum in message.enum_type)):
+    numbered: list[Any] = [message.field, *(enum.value for enum in message.enum_type)]
+    for members in numbered:
         for index in reversed(range(len(members))):
             if members[index].number >= OURS_START_AT:
                 del members[index]

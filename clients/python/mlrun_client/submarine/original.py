@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
-from mlrun_api.v1.spec_pb2 import Role, RunSpec
+from mlrun_api.v1.spec_pb2 import Code, GitSource, Role, RunSpec
 from mlrun_client.submarine import resources
 from mlrun_client.submarine.models import (
     CodeSpec,
@@ -94,7 +94,7 @@ def _fingerprint(spec: RunSpec) -> str:
         command=spec.command,
         env=_own_variables(spec),
         roles=spec.roles,
-        code={"git": {"url": url, "ref": spec.code.git.ref}},
+        code=Code(git=GitSource(url=url, ref=spec.code.git.ref)),
     )
     return hashlib.sha256(launched.SerializeToString(deterministic=True)).hexdigest()[:16]
 

@@ -92,7 +92,7 @@ def _substitute(
 
 
 @functools.cache
-def _fields(model: type[Model]) -> dict[str, tuple[str, Any]]:
+def _fields(model: type) -> dict[str, tuple[str, Any]]:
     """Each field's name and its type less `| None`, by folded name."""
     hints = typing.get_type_hints(model)
     return {fold(name): (name, typing.get_args(hint)[0]) for name, hint in hints.items()}
@@ -101,9 +101,7 @@ def _fields(model: type[Model]) -> dict[str, tuple[str, Any]]:
 def _read_model(model: type[M], source: Any, path: str) -> M:
     if isinstance(source, Model):
         source = vars(source)
-    elif hasattr(source, "attribute_map"):  # one of Submarine's own models
-        source = source.to_dict()
-    fields = _fields(model)
+    fields = _fields(typing.cast(type, model))
     values: dict[str, object] = {}
     for key, value in as_mapping(source, path or "experiment_spec").items():
         where = f"{path}.{str(key)[:80]}".removeprefix(".")

@@ -10,4 +10,4 @@ def log_metric(key: str, value: Any, step: int | None = None) -> None:
 
 
 def log_param(key: str, value: Any) -> None:
-    mlrun_client.init().config({key: value})
+    mlrun_client.init().update_config({key: value})

@@ -45,7 +45,8 @@ def to_run(experiment: ExperimentSpec) -> Run:
         )
     meta = experiment.meta or ExperimentMeta()
     meta.name = meta.name and meta.name.lower()
-    run = Run(display_name=meta.name, labels={NAME_LABEL: meta.name or ""})
+    name = meta.name or ""
+    run = Run(display_name=name, labels={NAME_LABEL: name})
     if meta.tags:
         run.labels[TAGS_LABEL] = ",".join(meta.tags)
     spec = run.spec
