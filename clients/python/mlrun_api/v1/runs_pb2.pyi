@@ -218,6 +218,10 @@ class MachineLearningRun(_message.Message):
     ANNOTATIONS_FIELD_NUMBER: _builtins.int
     RUN_SET_PARALLELISM_FIELD_NUMBER: _builtins.int
     RERUN_OF_FIELD_NUMBER: _builtins.int
+    CREATOR_FIELD_NUMBER: _builtins.int
+    UPDATER_FIELD_NUMBER: _builtins.int
+    LAST_EDITOR_FIELD_NUMBER: _builtins.int
+    SECRETS_OWNER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """projects/{project}/locations/{location}/machineLearningRuns/{id}. Ignored in a create."""
     display_name: _builtins.str
@@ -246,6 +250,16 @@ class MachineLearningRun(_message.Message):
     """
     rerun_of: _builtins.str
     """The name of the run that this one repeats."""
+    creator: _builtins.str
+    """The name of the token that created the run."""
+    updater: _builtins.str
+    """Who made the run's latest watch event: a token's name, or `service`."""
+    last_editor: _builtins.str
+    """The last token that changed the run, whatever the service has done since. Empty if none has."""
+    secrets_owner: _builtins.str
+    """The token that sent the run's stored secrets or git password. Only it and the project's
+    admins may run anything else with them, by a new spec, new user configs or a rerun.
+    """
     @_builtins.property
     def configs(self) -> Global___Configs:
         """Hyperparameters and the environment. A change reaches a managed run's next attempt."""
@@ -336,10 +350,14 @@ class MachineLearningRun(_message.Message):
         annotations: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         run_set_parallelism: _builtins.int = ...,
         rerun_of: _builtins.str = ...,
+        creator: _builtins.str = ...,
+        updater: _builtins.str = ...,
+        last_editor: _builtins.str = ...,
+        secrets_owner: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["artifacts", b"artifacts", "configs", b"configs", "create_time", b"create_time", "delete_time", b"delete_time", "end_time", b"end_time", "heartbeat_timeout", b"heartbeat_timeout", "metrics", b"metrics", "spec", b"spec", "start_time", b"start_time", "status", b"status", "update_time", b"update_time", "workload_details", b"workload_details"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "artifacts", b"artifacts", "configs", b"configs", "create_time", b"create_time", "delete_time", b"delete_time", "display_name", b"display_name", "end_time", b"end_time", "error_details", b"error_details", "etag", b"etag", "heartbeat_timeout", b"heartbeat_timeout", "labels", b"labels", "metrics", b"metrics", "name", b"name", "orchestrator", b"orchestrator", "rerun_of", b"rerun_of", "run_group", b"run_group", "run_phase", b"run_phase", "run_set", b"run_set", "run_set_parallelism", b"run_set_parallelism", "spec", b"spec", "start_time", b"start_time", "state", b"state", "status", b"status", "tools", b"tools", "uid", b"uid", "update_time", b"update_time", "workload_details", b"workload_details"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "artifacts", b"artifacts", "configs", b"configs", "create_time", b"create_time", "creator", b"creator", "delete_time", b"delete_time", "display_name", b"display_name", "end_time", b"end_time", "error_details", b"error_details", "etag", b"etag", "heartbeat_timeout", b"heartbeat_timeout", "labels", b"labels", "last_editor", b"last_editor", "metrics", b"metrics", "name", b"name", "orchestrator", b"orchestrator", "rerun_of", b"rerun_of", "run_group", b"run_group", "run_phase", b"run_phase", "run_set", b"run_set", "run_set_parallelism", b"run_set_parallelism", "secrets_owner", b"secrets_owner", "spec", b"spec", "start_time", b"start_time", "state", b"state", "status", b"status", "tools", b"tools", "uid", b"uid", "update_time", b"update_time", "updater", b"updater", "workload_details", b"workload_details"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -842,7 +860,8 @@ class ListMachineLearningRunsRequest(_message.Message):
     SHOW_DELETED_FIELD_NUMBER: _builtins.int
     COUNT_TOTAL_FIELD_NUMBER: _builtins.int
     parent: _builtins.str
-    """projects/{project}/locations/{location}, where `-` stands for any project or location.
+    """projects/{project}/locations/{location}, where `-` stands for any location, or any project
+    that the token has a role in.
     The default is projects/default/locations/default.
     """
     page_size: _builtins.int
@@ -1285,7 +1304,7 @@ class WatchMachineLearningRunsResponse(_message.Message):
         DELETED: WatchMachineLearningRunsResponse._Type.ValueType  # 3
         """The run was deleted."""
         EXPUNGED: WatchMachineLearningRunsResponse._Type.ValueType  # 4
-        """The run was expunged; only its `name` and `uid` are set."""
+        """The run was expunged; only its `name`, `uid` and `updater` are set."""
         CURRENT: WatchMachineLearningRunsResponse._Type.ValueType  # 5
         """No change: the run as it was when the watch began."""
         BOOKMARK: WatchMachineLearningRunsResponse._Type.ValueType  # 6
@@ -1303,7 +1322,7 @@ class WatchMachineLearningRunsResponse(_message.Message):
     DELETED: WatchMachineLearningRunsResponse.Type.ValueType  # 3
     """The run was deleted."""
     EXPUNGED: WatchMachineLearningRunsResponse.Type.ValueType  # 4
-    """The run was expunged; only its `name` and `uid` are set."""
+    """The run was expunged; only its `name`, `uid` and `updater` are set."""
     CURRENT: WatchMachineLearningRunsResponse.Type.ValueType  # 5
     """No change: the run as it was when the watch began."""
     BOOKMARK: WatchMachineLearningRunsResponse.Type.ValueType  # 6
@@ -1412,7 +1431,9 @@ class DescribeServiceResponse(_message.Message):
     version: _builtins.str
     """The release of mlrun-service."""
     data_dir: _builtins.str
-    """Its data dir, by which a client can tell whether they share a machine."""
+    """Its data dir, by which a client can tell whether they share a machine. Empty unless the
+    token may launch local runs.
+    """
     @_builtins.property
     def backends(self) -> _containers.RepeatedScalarFieldContainer[Global___MachineLearningRun.Orchestrator.ValueType]:
         """Its backends, the default first."""

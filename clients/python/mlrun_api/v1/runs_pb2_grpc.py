@@ -29,7 +29,8 @@ if _version_not_supported:
 class MachineLearningRunServiceStub:
     """Launches runs and keeps their records.
 
-    Every call sends `authorization: Bearer TOKEN`, or gets UNAUTHENTICATED. Every error has a
+    Every call sends `authorization: Bearer TOKEN`, or gets UNAUTHENTICATED. A token without the
+    role that a call needs gets PERMISSION_DENIED, whether or not the run exists. Every error has a
     google.rpc.ErrorInfo, and INVALID_ARGUMENT has a google.rpc.BadRequest that names the field.
     A change is on disk before it is acknowledged, and every later call sees it.
 
@@ -123,7 +124,8 @@ class MachineLearningRunServiceStub:
 class MachineLearningRunServiceServicer:
     """Launches runs and keeps their records.
 
-    Every call sends `authorization: Bearer TOKEN`, or gets UNAUTHENTICATED. Every error has a
+    Every call sends `authorization: Bearer TOKEN`, or gets UNAUTHENTICATED. A token without the
+    role that a call needs gets PERMISSION_DENIED, whether or not the run exists. Every error has a
     google.rpc.ErrorInfo, and INVALID_ARGUMENT has a google.rpc.BadRequest that names the field.
     A change is on disk before it is acknowledged, and every later call sees it.
 
@@ -378,7 +380,8 @@ def add_MachineLearningRunServiceServicer_to_server(servicer, server):
 class MachineLearningRunService:
     """Launches runs and keeps their records.
 
-    Every call sends `authorization: Bearer TOKEN`, or gets UNAUTHENTICATED. Every error has a
+    Every call sends `authorization: Bearer TOKEN`, or gets UNAUTHENTICATED. A token without the
+    role that a call needs gets PERMISSION_DENIED, whether or not the run exists. Every error has a
     google.rpc.ErrorInfo, and INVALID_ARGUMENT has a google.rpc.BadRequest that names the field.
     A change is on disk before it is acknowledged, and every later call sees it.
 

@@ -30,7 +30,8 @@ GRPC_VERSION: str
 class MachineLearningRunServiceStub:
     """Launches runs and keeps their records.
 
-    Every call sends `authorization: Bearer TOKEN`, or gets UNAUTHENTICATED. Every error has a
+    Every call sends `authorization: Bearer TOKEN`, or gets UNAUTHENTICATED. A token without the
+    role that a call needs gets PERMISSION_DENIED, whether or not the run exists. Every error has a
     google.rpc.ErrorInfo, and INVALID_ARGUMENT has a google.rpc.BadRequest that names the field.
     A change is on disk before it is acknowledged, and every later call sees it.
 
@@ -144,7 +145,8 @@ class MachineLearningRunServiceStub:
 class MachineLearningRunServiceAsyncStub(MachineLearningRunServiceStub):
     """Launches runs and keeps their records.
 
-    Every call sends `authorization: Bearer TOKEN`, or gets UNAUTHENTICATED. Every error has a
+    Every call sends `authorization: Bearer TOKEN`, or gets UNAUTHENTICATED. A token without the
+    role that a call needs gets PERMISSION_DENIED, whether or not the run exists. Every error has a
     google.rpc.ErrorInfo, and INVALID_ARGUMENT has a google.rpc.BadRequest that names the field.
     A change is on disk before it is acknowledged, and every later call sees it.
 
@@ -254,7 +256,8 @@ class MachineLearningRunServiceAsyncStub(MachineLearningRunServiceStub):
 class MachineLearningRunServiceServicer(metaclass=_abc_1.ABCMeta):
     """Launches runs and keeps their records.
 
-    Every call sends `authorization: Bearer TOKEN`, or gets UNAUTHENTICATED. Every error has a
+    Every call sends `authorization: Bearer TOKEN`, or gets UNAUTHENTICATED. A token without the
+    role that a call needs gets PERMISSION_DENIED, whether or not the run exists. Every error has a
     google.rpc.ErrorInfo, and INVALID_ARGUMENT has a google.rpc.BadRequest that names the field.
     A change is on disk before it is acknowledged, and every later call sees it.
 
