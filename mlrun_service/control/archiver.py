@@ -23,9 +23,7 @@ _SMALL_READ_BYTES = 32 << 10
 
 
 class Archiver:
-    def __init__(
-        self, logs: LogStore, cap_per_attempt: int, recorder: MetricRecorder = None
-    ) -> None:
+    def __init__(self, logs: LogStore, cap_per_attempt: int, recorder: MetricRecorder) -> None:
         self.logs = logs
         self.recorder = recorder
         self.cap_per_attempt = cap_per_attempt
@@ -64,8 +62,7 @@ class Following:
     async def drain(self) -> None:
         """Wait until the log is whole and the run shows all that was reported in it."""
         await asyncio.wait(self._tasks)
-        if self._recorder:
-            await self._recorder.publisher.publish(self._plan.run, self._plan.key.uid)
+        await self._recorder.publisher.publish(self._plan.run, self._plan.key.uid)
 
     async def cancel(self) -> None:
         await cancel_all(self._tasks)

@@ -65,7 +65,7 @@ class LogAppending:
             cap = self._archiver.cap_per_attempt
             writer = LogWriter(logs, recorder, name, source, rank, progress, cap)
             await writer.write(LogRead(data, time_ns, position), show_unfinished=True)
-        if writer.has_reported and recorder:
+        if writer.has_reported:
             await recorder.publisher.publish(name, source.run)
 
 

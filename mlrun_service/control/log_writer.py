@@ -70,9 +70,7 @@ class LogWriter:
             position=read.position,
             unfinished=unfinished + held,
             cap=self.cap,
-            commit=functools.partial(self._record, report)
-            if has_report and self.recorder
-            else None,
+            commit=functools.partial(self._record, report) if has_report else None,
         )
         self.is_holding_back = bool(unfinished) and not shown
         self.has_reported |= has_report
@@ -90,8 +88,7 @@ class LogWriter:
         data = unfinished + read.data
         if not may_be_marked(data):
             return Sifted(data, b"", bool(read.data), Report())
-        if self.recorder:
-            await self.recorder.get_ready()
+        await self.recorder.get_ready()
         reporter = Reporter(self.source.attempt, self.source.replica, self.rank)
         time_ms = read.time_ns // 10**6
         return await compute(

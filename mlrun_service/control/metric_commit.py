@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-import orjson
-
 from mlrun_service.control.curves import OVERHEAD, Curve, compute
 from mlrun_service.runs.errors import quoted
 from mlrun_service.runs.series import rules
@@ -19,7 +17,6 @@ from mlrun_service.runs.series.summaries import Note
 from mlrun_service.store.metrics import Ledger, MetricStore
 from mlrun_service.store.sql import Statement
 
-_WRITERS_REMEMBERED = 4096
 _TOO_MANY = "has as many metric series as it may"
 
 
@@ -28,6 +25,14 @@ class Delivery(NamedTuple):
     writer: str = ""
     sequence: int = 0
     also: Sequence[Statement] = ()  # commits with it
+
+
+def _unless_repeated(delivery: Delivery, sequences: dict[str, int]) -> Report:
+    if delivery.sequence:
+        if delivery.sequence <= sequences.get(delivery.writer, 0):
+            return Report()
+        sequences[delivery.writer] = delivery.sequence
+    return delivery.report
 
 
 class MetricCommit:
@@ -46,7 +51,9 @@ class MetricCommit:
     async def carry_out(self, deliveries: Sequence[Delivery]) -> list[list[str]]:
         """Returns each delivery's warnings."""
         self._ledger.serial += 1
-        reports = self._without_repeats(deliveries)
+        writers = [delivery.writer for delivery in deliveries if delivery.sequence]
+        sequences = await self._store.sequences(self._uid, writers)
+        reports = [_unless_repeated(delivery, sequences) for delivery in deliveries]
         await self._load([points for report in reports for points in report.points])
         warnings = []
         for report in reports:
@@ -57,6 +64,7 @@ class MetricCommit:
         changed = [each for each in self._series.values() if each.serial == self._ledger.serial]
         await self._store.commit(
             self._ledger,
+            sequences=sequences,
             series=changed,
             merged=await self._merge([each for each in changed if each.loose > MERGE_EVERY]),
             blocks=[block for blocks in self._blocks.values() for block in blocks],
@@ -64,19 +72,6 @@ class MetricCommit:
             also=[statement for delivery in deliveries for statement in delivery.also],
         )
         return warnings
-
-    def _without_repeats(self, deliveries: Sequence[Delivery]) -> list[Report]:
-        sequences = orjson.loads(self._ledger.writers)
-        reports = []
-        for report, writer, sequence, _ in deliveries:
-            is_repeat = 0 < sequence <= sequences.get(writer, 0)
-            if sequence and not is_repeat:
-                sequences.pop(writer, None)
-                sequences[writer] = sequence
-            reports.append(Report() if is_repeat else report)
-        recent = dict(list(sequences.items())[-_WRITERS_REMEMBERED:])
-        self._ledger.writers = orjson.dumps(recent).decode()
-        return reports
 
     async def _load(self, written: list[Written]) -> None:
         names, ranks = {each.name for each in written}, {each.rank for each in written}

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
 import orjson
@@ -26,7 +26,14 @@ metric_runs = sa.Table(
     sa.Column("serial", sa.BigInteger, nullable=False),
     sa.Column("series", sa.Integer, nullable=False),
     sa.Column("summary_bytes", sa.Integer, nullable=False),
-    sa.Column("writers", sa.Text, nullable=False),
+)
+
+metric_writers = sa.Table(
+    "metric_writers",
+    metadata,
+    sa.Column("run", sa.Text, primary_key=True),
+    sa.Column("writer", sa.Text, primary_key=True),
+    sa.Column("sequence", sa.BigInteger, nullable=False),
 )
 
 metric_series = sa.Table(
@@ -79,7 +86,6 @@ class Ledger:
     serial: int = 0  # counts the commits
     series: int = 0
     summary_bytes: int = 0
-    writers: str = "{}"  # the last sequence number of each recent writer, as JSON
 
 
 _MOST_DELETED_AT_ONCE = 256
@@ -89,6 +95,11 @@ _series_row = attrgetter(*(field.name for field in dataclasses.fields(Series)))
 _ledger_row = attrgetter(*(field.name for field in dataclasses.fields(Ledger)))
 
 _LEDGER = Query(metric_runs.select().where(metric_runs.c.run == _RUN))
+_SEQUENCES = Query(
+    sa.select(metric_writers.c.writer, metric_writers.c.sequence).where(
+        metric_writers.c.run == _RUN, among(metric_writers.c.writer, "writers")
+    )
+)
 _KNOWN_NAMES = Query(
     sa.select(_series.name).distinct().where(_series.run == _RUN, among(_series.name, "names"))
 )
@@ -143,7 +154,7 @@ _DELETE_SOME_BLOCKS = Query(
 )
 _DELETE_REST = [
     Query(table.delete().where(table.c.run == _RUN))
-    for table in (metric_series, metric_backlog, metric_runs)
+    for table in (metric_series, metric_writers, metric_backlog, metric_runs)
 ]
 
 
@@ -194,6 +205,10 @@ class MetricStore:
     async def ledger(self, uid: str, name: str = "") -> Ledger:
         rows = await self._database.lookup(_LEDGER(run=uid))
         return Ledger(*rows[0]) if rows else Ledger(uid, name)
+
+    async def sequences(self, uid: str, writers: Sequence[str]) -> dict[str, int]:
+        """Each writer's last sequence number."""
+        return dict(await self._database.lookup(_SEQUENCES(run=uid, writers=as_list(writers))))
 
     async def series(
         self,
@@ -252,6 +267,7 @@ class MetricStore:
         self,
         ledger: Ledger,
         *,
+        sequences: Mapping[str, int],
         series: Sequence[Series],
         merged: Sequence[Block],
         blocks: Sequence[Block],
@@ -266,6 +282,9 @@ class MetricStore:
                 # First, as its key refuses a second writer that read the same ledger.
                 *insert_rows(metric_backlog, [backlog]),
                 *insert_rows(metric_runs, [_ledger_row(ledger)], replace=True),
+                *insert_rows(
+                    metric_writers, [(uid, *each) for each in sequences.items()], replace=True
+                ),
                 *insert_rows(
                     metric_series, [(uid, *_series_row(each)) for each in series], replace=True
                 ),

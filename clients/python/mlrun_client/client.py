@@ -1,7 +1,8 @@
 """The two clients. `mlrun_client.connection` says how to add an API to them."""
 
 import os
-from typing import Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 from mlrun_client.artifacts import Artifacts, AsyncArtifacts
 from mlrun_client.blocking import BlockingApi, blocking, blocking_stream, finish
@@ -11,6 +12,9 @@ from mlrun_client.logs import AsyncLogs
 from mlrun_client.runs import AsyncRuns
 from mlrun_client.sweeps import AsyncSweeps, Sweeps
 from mlrun_client.transports import AsyncioTransport, BlockingTransport
+
+if TYPE_CHECKING:
+    from mlrun_client.metrics import AsyncMetrics, Metrics
 
 
 class _Operations(AsyncRuns, AsyncLogs, AsyncExplain):
@@ -41,6 +45,12 @@ class AsyncClient(_Operations):
     @property
     def sweeps(self) -> AsyncSweeps:
         return AsyncSweeps(self.connection)
+
+    @cached_property
+    def metrics(self) -> "AsyncMetrics":
+        from mlrun_client.metrics import AsyncMetrics
+
+        return AsyncMetrics(self.connection)
 
     async def close(self) -> None:
         await self.connection.transport.close()
@@ -82,6 +92,12 @@ class Client(BlockingApi[_Operations]):
     @property
     def sweeps(self) -> Sweeps:
         return Sweeps(AsyncSweeps(self.connection))
+
+    @cached_property
+    def metrics(self) -> "Metrics":
+        from mlrun_client.metrics import AsyncMetrics, Metrics
+
+        return Metrics(AsyncMetrics(self.connection))
 
     def close(self) -> None:
         finish(self.connection.transport.close())

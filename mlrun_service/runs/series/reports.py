@@ -20,7 +20,6 @@ from mlrun_service.runs.series.summaries import CONFIG_FIELDS, Note
 _MARKERS = tuple(HIDDEN + marker for marker in (POINTS, CONFIGS, SYSTEM))
 _LONGEST = 2 * marked_lines.LINE_BYTES
 _HIDDEN_LINE = re.compile(rb"(%b)([^\n%b]{0,%d})\n" % (b"|".join(_MARKERS), HIDDEN, _LONGEST))
-_BARE_SYSTEM = re.compile(rb"(?m)^(?=mlrun-system (?:\w+=[0-9.e+-]+[ \n])+(?<=\n))")
 _PRINTED = re.compile(METRIC + rb"[ \t]([^\r\n]*)")
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 _EXAMPLE = "mlrun-metric step=10 loss=0.31"
@@ -48,15 +47,15 @@ class Sifted(NamedTuple):
 
 
 def may_be_marked(data: bytes) -> bool:
-    return HIDDEN in data or b"mlrun-" in data
+    return HIDDEN in data or METRIC in data
 
 
 def split_held(data: bytes) -> tuple[bytes, bytes]:
     """Set apart the end of `data` if it may become a hidden line."""
     start = data.rfind(HIDDEN, -_LONGEST)
-    if start >= 0 and b"\n" not in (rest := data[start:]):
-        if any(marker.startswith(rest[: len(marker)]) for marker in _MARKERS):
-            return data[:start], rest
+    rest = data[start:] if start >= 0 else b"\n"
+    if b"\n" not in rest and any(marker.startswith(rest[: len(marker)]) for marker in _MARKERS):
+        return data[:start], rest
     return data, b""
 
 
@@ -66,8 +65,6 @@ def sift(
     """Take the marked lines from new output, which continues an `unfinished` line."""
     shown, held = split_held(unfinished)
     parser = _Parser(reporter, time_ms, secrets)
-    if SYSTEM in data:
-        data = _BARE_SYSTEM.sub(HIDDEN, data)
     fresh, held = split_held(_HIDDEN_LINE.sub(parser.take_hidden, held + data))
     visible = shown + fresh
     # A carriage return ends a printed metric too, so what came before one has been parsed.

@@ -22,6 +22,8 @@ COMMANDS = {
     "delete": "lifecycle:delete",
     "undelete": "lifecycle:undelete",
     "expunge": "lifecycle:expunge",
+    "metrics": "metrics:metrics",
+    "compare": "compare:compare",
     "artifacts": "artifacts:artifacts",
     "server": "server:server",
     "completion": "completion:completion",

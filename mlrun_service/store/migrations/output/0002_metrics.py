@@ -15,7 +15,12 @@ def upgrade() -> None:
         sa.Column("serial", sa.BigInteger, nullable=False),
         sa.Column("series", sa.Integer, nullable=False),
         sa.Column("summary_bytes", sa.Integer, nullable=False),
-        sa.Column("writers", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "metric_writers",
+        sa.Column("run", sa.Text, primary_key=True),
+        sa.Column("writer", sa.Text, primary_key=True),
+        sa.Column("sequence", sa.BigInteger, nullable=False),
     )
     op.create_table(
         "metric_series",
