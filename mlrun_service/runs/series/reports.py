@@ -20,7 +20,7 @@ from mlrun_service.runs.series.summaries import CONFIG_FIELDS, Note
 _MARKERS = tuple(HIDDEN + marker for marker in (POINTS, CONFIGS, SYSTEM))
 _LONGEST = 2 * marked_lines.LINE_BYTES
 _HIDDEN_LINE = re.compile(rb"(%b)([^\n%b]{0,%d})\n" % (b"|".join(_MARKERS), HIDDEN, _LONGEST))
-_PRINTED = re.compile(METRIC + rb"[ \t]([^\r\n]*)")
+_PRINTED = re.compile(METRIC + rb"([ \t\x1b][^\r\n]*)")
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 _EXAMPLE = "mlrun-metric step=10 loss=0.31"
 

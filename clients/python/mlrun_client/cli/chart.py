@@ -14,7 +14,7 @@ _DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))  # by row and c
 _COLOURS = ("cyan", "yellow", "magenta", "green", "red", "blue")
 # Several curves without colours, or a terminal without braille, get a symbol each.
 _SYMBOLS = "*o+x#@"
-_LABEL_WIDTH = 10
+_LABEL_WIDTH = 11
 _NOT_FINITE = (("N", "NaN", np.isnan), ("^", "inf", np.isposinf), ("v", "-inf", np.isneginf))
 
 MOST_CURVES = len(_COLOURS)
@@ -23,7 +23,7 @@ MOST_CURVES = len(_COLOURS)
 def draw(
     curves: Sequence[tuple[str, Series]], columns: int, rows: int, *, colour: bool, braille: bool
 ) -> Iterator[str]:
-    """The lines of one chart of labelled curves, with a row that marks values that are not finite."""
+    """One chart of labelled curves, with a row that marks the values that are not finite."""
     columns = max(columns - _LABEL_WIDTH - 2, 20)
     braille = braille and (colour or len(curves) == 1)
     first = min(int(series.steps[0]) for _, series in curves)
