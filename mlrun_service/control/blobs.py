@@ -9,10 +9,10 @@ import logging
 import os
 import tempfile
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 
-from mlrun_service.runs.errors import DataLoss, ResourceExhausted, Unavailable
+from mlrun_service.runs.errors import Aborted, DataLoss, ResourceExhausted
 from mlrun_service.store.blobs import Blob, BlobIndex
 from mlrun_service.store.objects import DirectoryObjects, Objects, in_thread, remove_tree
 from mlrun_service.store.wakeups import wait_and_clear
@@ -57,12 +57,10 @@ class Draft:
 class Upload:
     """Holds the blobs that it stores until it ends. By then something else must name them."""
 
-    def __init__(self, index: BlobIndex, objects: Objects, place: str, scratch: Path) -> None:
+    def __init__(self, blobs: "BlobStore", scratch: Path) -> None:
         self.id = os.urandom(8).hex()
         self.scratch = scratch
-        self._index = index
-        self._objects = objects
-        self._place = place
+        self._blobs = blobs
         self._until = int(time.time()) + _HOLD_SECONDS
         self._held: set[str] = set()
         self._drafts = 0
@@ -72,24 +70,34 @@ class Upload:
         return Draft(self.scratch / f"draft-{self._drafts}")
 
     async def store(self, drafts: Sequence[Draft]) -> None:
-        files = {each.digest: each.file for each in drafts if each.digest not in self._held}
-        if files:
-            self._held.update(files)
-            if missing := await self._index.hold(self.id, list(files), self._place, self._until):
-                await self._objects.put(
-                    {Blob(each, self.id, self._place).key: files[each] for each in missing}
-                )
-                await self._index.adopt(self.id, list(missing))
+        if new := {each.digest: each for each in drafts if each.digest not in self._held}:
+            self._held.update(new)
+            index, place = self._blobs.index, self._blobs.place
+            known = await index.hold(self.id, list(new), place, self._until)
+            await self._repair(known, new)
+            if unknown := list(new.keys() - {each.digest for each in known}):
+                files = {Blob(each, self.id, place).key: new[each].file for each in unknown}
+                await self._blobs.objects(place).put(files)
+                await index.adopt(self.id, unknown)
         await in_thread(lambda: _unlink([each.file for each in drafts]))
         if time.time() > self._until - _HOLD_SECONDS + _UPLOAD_SECONDS:
-            raise Unavailable("The upload took over 23 hours, and nothing was stored.")
+            raise Aborted("The upload took over 23 hours, and nothing was stored.")
+
+    async def _repair(self, known: Sequence[Blob], drafts: Mapping[str, Draft]) -> None:
+        """The index alone is no proof: someone may have emptied the bucket."""
+        for place in {each.place for each in known}:
+            objects = self._blobs.objects(place)
+            there = {each.key: drafts[each.digest] for each in known if each.place == place}
+            found = zip(there.items(), await objects.sizes(list(there)), strict=True)
+            if lost := {key: draft.file for (key, draft), size in found if size != draft.size}:
+                await objects.put(lost)
 
 
 class BlobStore:
     def __init__(self, index: BlobIndex, directory: Path, url: str | None) -> None:
         """New blobs go to `url`, or else `directory`. Raises ValueError for a bad `url`."""
         self.index = index
-        self._place = (url or _DATA_DIR).rstrip("/")
+        self.place = (url or _DATA_DIR).rstrip("/")
         self._local = DirectoryObjects(directory / "objects")
         self._places: dict[str, Objects] = {_DATA_DIR: self._local}
         self._scratch, self._cache = directory / "scratch", directory / "cache"
@@ -99,11 +107,11 @@ class BlobStore:
         self._collecting = asyncio.Lock()
         self._caching = asyncio.Lock()
         self._may_have_garbage = asyncio.Event()
-        self.objects(self._place)
+        self.objects(self.place)
 
     @property
     def location(self) -> str:
-        return self._place or self._local.directory.as_uri()
+        return self.place or self._local.directory.as_uri()
 
     def objects(self, place: str) -> Objects:
         """A blob stays where it was written, even if the operator then chooses another place."""
@@ -115,7 +123,7 @@ class BlobStore:
     async def upload(self) -> AsyncIterator[Upload]:
         try:
             scratch = Path(tempfile.mkdtemp(dir=self._scratch))
-            upload = Upload(self.index, self.objects(self._place), self._place, scratch)
+            upload = Upload(self, scratch)
             try:
                 yield upload
             finally:
@@ -146,7 +154,8 @@ class BlobStore:
         async with self._collecting:
             await self.index.condemn_unused()
             while trash := await self.index.trash():
-                for place in {each.place for each in trash}:
+                # The data dir is first, so that a bucket's outage does not hold it up.
+                for place in sorted({each.place for each in trash}):
                     due = [each for each in trash if each.place == place]
                     await self.objects(place).delete([each.key for each in due])
                     await self.index.mark_deleted(due)

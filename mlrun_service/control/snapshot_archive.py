@@ -23,6 +23,7 @@ from mlrun_service.runs.errors import InvalidArgument, quoted
 _PATH_BYTES = 1024
 _NAME_BYTES = 255
 _HEADER_BYTES = 16 << 10
+_GLOBAL_HEADERS = 16
 
 
 def refusal(problem: str) -> InvalidArgument:
@@ -75,10 +76,11 @@ class _Rationed:
         self.tell = source.tell
 
     def read(self, size: int) -> bytes:
-        self.allowance -= size
-        if size < 0 or self.allowance < 0:
+        if not 0 <= size <= self.allowance:
             raise refusal("one of its headers is too long.")
-        return self._source.read(size)
+        data = self._source.read(size)
+        self.allowance -= len(data)
+        return data
 
     def seek(self, position: int) -> int:
         if not 0 <= position - self.tell() <= self.allowance:
@@ -92,7 +94,10 @@ def _checked_blocks(source: IO[bytes], limit: int) -> Iterator[bytes]:
         for count, member in enumerate(archive, 1):
             if count > snapshot_format.MOST_MEMBERS:
                 raise refusal(f"it has over {snapshot_format.MOST_MEMBERS:,} files.")
+            if len(archive.pax_headers) > _GLOBAL_HEADERS:
+                raise refusal("it has too many global headers.")
             name = tree.add(member)
+            member.pax_headers = {}  # tarfile keeps every member
             if member.isreg():
                 if (size := size + member.size) > limit:
                     raise too_large(limit)

@@ -37,7 +37,8 @@ _AT_PATH = (
 
 def _doubt(*which: sa.ColumnElement[bool]) -> Query:
     """Have the collector look at the blobs of artifacts that are about to go."""
-    holds = sa.select(sa.bindparam("change"), artifacts.c.digest, sa.null(), sa.literal(0))
+    change = sa.bindparam("change", type_=sa.Text())
+    holds = sa.select(change, artifacts.c.digest, sa.null(), sa.literal(0))
     return Query(
         blob_holds.insert().from_select(list(blob_holds.c), holds.where(*which).distinct())
     )
@@ -96,7 +97,7 @@ class ArtifactStore:
 
     async def page(self, uid: str, path: str, start: str, count: int) -> list[StoredFile]:
         rows = await self._database.scan(_PAGE(**_bounds(uid, path, start), count=count))
-        return [StoredFile(*row[:4], Blob(*row[4:])) for row in rows]
+        return [StoredFile._make((*row[:4], Blob(*row[4:]))) for row in rows]
 
     async def totals(self, uid: str, path: str = "") -> tuple[int, int]:
         [(count, size)] = await self._database.scan(_TOTALS(**_bounds(uid, path)))

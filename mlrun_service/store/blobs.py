@@ -12,11 +12,13 @@ import sqlalchemy as sa
 from mlrun_service.runs.names import RunName
 from mlrun_service.store.blob_tables import RUN_EXISTS, artifacts, blob_holds, blob_trash, blobs
 from mlrun_service.store.database import Database
+from mlrun_service.store.run_tables import run_bodies, runs
 from mlrun_service.store.sql import Query, among, as_list, insert_rows
 
-_DIGEST, _HOLDER, _NOW, _PROJECT, _UNTIL, _UPLOAD = (
-    sa.bindparam(name) for name in ("digest", "holder", "now", "project", "until", "upload")
+_DIGEST, _HOLDER, _PROJECT, _UPLOAD = (
+    sa.bindparam(name, type_=sa.Text()) for name in ("digest", "holder", "project", "upload")
 )
+_NOW, _UNTIL = (sa.bindparam(name, type_=sa.BigInteger()) for name in ("now", "until"))
 _holds, _other = blob_holds.c, blob_holds.alias().c
 _IS_A_BLOB = sa.exists().where(
     blobs.c.digest == blob_trash.c.digest, blobs.c.upload == blob_trash.c.upload
@@ -63,7 +65,17 @@ _RENEW = Query(
 )
 _HELD = sa.exists().where(_other.holder == _HOLDER, _other.digest == _DIGEST)
 _NEW_HOLD = sa.select(_HOLDER, _DIGEST, _PROJECT, _UNTIL).where(~_HELD)
-_RESERVE = Query(blob_holds.insert().from_select(list(_holds), _NEW_HOLD.where(_PROJECT_HAS_IT)))
+_NAMED_RUN_HOLDS_IT = sa.exists().where(
+    run_bodies.c.name == _HOLDER,
+    runs.c.key == run_bodies.c.key,
+    _other.holder == runs.c.uid,
+    _other.digest == _DIGEST,
+)
+_RESERVE = Query(
+    blob_holds.insert().from_select(
+        list(_holds), _NEW_HOLD.where(_PROJECT_HAS_IT, ~_NAMED_RUN_HOLDS_IT)
+    )
+)
 _KEEP = Query(
     blob_holds.insert().from_select(
         list(_holds), _NEW_HOLD.where(RUN_EXISTS, sa.exists().where(blobs.c.digest == _DIGEST))
@@ -71,9 +83,7 @@ _KEEP = Query(
 )
 _IS_HELD = Query(sa.select(_HELD))
 _END_WAIT = Query(
-    blob_holds.update()
-    .where(among(_holds.holder, "waiting"), _holds.digest == _DIGEST, _HELD)
-    .values(expire_time=0)
+    blob_holds.delete().where(among(_holds.holder, "waiting"), _holds.digest == _DIGEST, _HELD)
 )
 
 _EXPIRED = sa.select(_holds.digest).where(_holds.expire_time <= _NOW)
@@ -98,6 +108,7 @@ _CONDEMN = (
 _DUE = Query(
     sa.select(blob_trash.c.digest, blob_trash.c.upload, blob_trash.c.place)
     .where(blob_trash.c.due_time <= _NOW)
+    .order_by(blob_trash.c.place)
     .limit(1000)
 )
 _DELETED = Query(
@@ -125,8 +136,8 @@ class BlobIndex:
         rows = await self._database.lookup(_FIND(digests=as_list([digest])))
         return Blob(*rows[0]) if rows else None
 
-    async def hold(self, upload: str, digests: Sequence[str], place: str, until: int) -> set[str]:
-        """Keep these for an upload, and return the ones that it must write and then `adopt`."""
+    async def hold(self, upload: str, digests: Sequence[str], place: str, until: int) -> list[Blob]:
+        """Keep these, and return those that exist. The upload must write and `adopt` the rest."""
         listed = as_list(digests)
         *_, stored = await self._database.write(
             [
@@ -135,7 +146,7 @@ class BlobIndex:
                 _FIND(digests=listed),
             ]
         )
-        return set(digests) - {digest for digest, *_ in stored}
+        return [Blob(*row) for row in stored]
 
     async def adopt(self, upload: str, digests: Sequence[str]) -> None:
         """Where another upload was faster, this one's object stays in the trash."""

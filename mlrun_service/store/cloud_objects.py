@@ -19,6 +19,7 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 _REQUESTS_AT_ONCE = 16
+_LARGE_FILES_AT_ONCE = 4
 _PARTS_AT_ONCE = 4
 _PART_BYTES = 8 << 20
 _MOST_PARTS = 10_000  # S3's limit
@@ -31,17 +32,19 @@ class CloudObjects:
         """Raises ValueError."""
         self._url = url
         self._turns = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self._large_turns = asyncio.Semaphore(_LARGE_FILES_AT_ONCE)
         try:
+            # `client_options` would replace the environment's, such as AWS_ALLOW_HTTP.
             self._store = from_url(
                 url,
-                client_options={"timeout": timedelta(minutes=5)},
                 retry_config={"max_retries": 5, "retry_timeout": timedelta(seconds=30)},
             )
         except BaseError as error:
             raise ValueError(_first_line(error)) from None
 
     async def put(self, files: Mapping[str, Path]) -> None:
-        await self._all(self._put(key, file) for key, file in files.items())
+        with self._translated(FileNotFoundError):  # There is no such bucket.
+            await self._all(self._put(key, file) for key, file in files.items())
 
     async def read(self, key: str, offset: int) -> AsyncGenerator[bytes, None]:
         with self._translated():
@@ -55,17 +58,29 @@ class CloudObjects:
     async def read_small(self, keys: Sequence[str]) -> list[bytes]:
         return await self._all(map(self._get, keys))
 
+    async def sizes(self, keys: Sequence[str]) -> list[int | None]:
+        return await self._all(map(self._size, keys))
+
     async def delete(self, keys: Sequence[str]) -> None:
         await self._all(map(self._delete, keys))
 
     async def _put(self, key: str, file: Path) -> None:
-        part = max(_PART_BYTES, file.stat().st_size // _MOST_PARTS + 1)
-        async with self._turns:
+        size = file.stat().st_size
+        part = max(_PART_BYTES, size // _MOST_PARTS + 1)
+        # Parts wait in memory, so only a few large files go at once.
+        async with self._large_turns if size > CHUNK_BYTES else self._turns:
             await self._store.put_async(key, file, chunk_size=part, max_concurrency=_PARTS_AT_ONCE)
 
     async def _get(self, key: str) -> bytes:
         async with self._turns:
             return bytes(await (await self._store.get_async(key)).bytes_async())
+
+    async def _size(self, key: str) -> int | None:
+        async with self._turns:
+            try:
+                return (await self._store.head_async(key))["size"]
+            except FileNotFoundError:
+                return None
 
     async def _delete(self, key: str) -> None:
         async with self._turns:
@@ -84,15 +99,16 @@ class CloudObjects:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     @contextlib.contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translated(self, *also: type[Exception]) -> Iterator[None]:
         try:
             yield
-        except BaseError as error:
+        except (BaseError, *also) as error:
             # The text can hold a signed URL or a key's id, so callers do not get it.
             _log.error("The blob store %s failed: %s", self._url, _first_line(error))
             raise Unavailable(
                 f"The blob store {self._url} failed. The service's log has the cause.",
                 reason="BLOB_STORE_UNAVAILABLE",
+                store=self._url,
             ) from None
 
 

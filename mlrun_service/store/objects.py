@@ -25,6 +25,9 @@ class Objects(Protocol):
 
     async def read_small(self, keys: Sequence[str]) -> list[bytes]: ...
 
+    async def sizes(self, keys: Sequence[str]) -> list[int | None]:
+        """None for a missing object."""
+
     async def delete(self, keys: Sequence[str]) -> None:
         """Missing objects are no error."""
 
@@ -61,6 +64,12 @@ class DirectoryObjects:
 
     async def read_small(self, keys: Sequence[str]) -> list[bytes]:
         return await in_thread(lambda: [(self.directory / key).read_bytes() for key in keys])
+
+    async def sizes(self, keys: Sequence[str]) -> list[int | None]:
+        files = (self.directory / key for key in keys)
+        return await in_thread(
+            lambda: [each.stat().st_size if each.exists() else None for each in files]
+        )
 
     async def delete(self, keys: Sequence[str]) -> None:
         def unlink() -> None:

@@ -113,7 +113,7 @@ class AsyncArtifacts(Api):
         self, directory: str | os.PathLike[str], *, parent: str = "", progress: bool = True
     ) -> str:
         """Store a directory of code, less what git ignores. Returns `spec.code.snapshot`."""
-        from mlrun_client.snapshots import upload_snapshot  # It needs pathspec.
+        from mlrun_client.snapshots import upload_snapshot  # tarfile is slow to import.
 
         parent = parent or self.connection.parent
         return await upload_snapshot(self.connection, directory, parent, progress)

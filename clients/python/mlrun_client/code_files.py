@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
-
 from mlrun_client import errors, home, snapshot_format
+from mlrun_client.ignore_patterns import IgnorePatterns
 from mlrun_client.progress import format_bytes
 
 # The later one wins, so `!name` in .mlrunignore brings back what git ignores.
@@ -25,9 +24,9 @@ class Member(NamedTuple):
 
 
 class _Rules(NamedTuple):
-    """The patterns of one directory, which is `above` levels over the snapshot or `within` it."""
+    """One file's patterns, with the way from it down to the snapshot's root, or the reverse."""
 
-    patterns: GitIgnoreSpec
+    patterns: IgnorePatterns
     above: str = ""
     within: str = ""
 
@@ -88,13 +87,13 @@ def _is_data_dir(directory: Path) -> bool:
 
 def _is_ignored(path: str, rules: list[_Rules]) -> bool:
     for patterns, above, within in reversed(rules):
-        if (verdict := patterns.check_file(above + path[len(within) :]).include) is not None:
+        if (verdict := patterns.verdict(above + path[len(within) :])) is not None:
             return verdict
     return False
 
 
 def _outer_rules(root: Path) -> list[_Rules]:
-    """What the repository around `root` ignores, unless that is `root` itself."""
+    """What the repository around `root` ignores. `root` itself is taken even if ignored."""
     chain = [root, *root.parents]
     top = next((each for each in chain if os.path.exists(each / ".git")), None)
     if top is None:
@@ -102,25 +101,21 @@ def _outer_rules(root: Path) -> list[_Rules]:
     found = [(top, each) for each in _read_rules(top, (".git/info/exclude",))]
     for directory in reversed(chain[1 : chain.index(top) + 1]):
         found += [(directory, each) for each in _read_rules(directory)]
-    rules = [
+    return [
         _Rules(patterns, above="".join(f"{step}/" for step in root.relative_to(directory).parts))
         for directory, patterns in found
     ]
-    return [each for each in rules if not (each.above and each.patterns.match_file(each.above))]
 
 
-def _read_rules(directory: Path, names: tuple[str, ...] = _IGNORE_FILES) -> list[GitIgnoreSpec]:
+def _read_rules(directory: Path, names: tuple[str, ...] = _IGNORE_FILES) -> list[IgnorePatterns]:
     return [_parse(directory / name) for name in names if os.path.isfile(directory / name)]
 
 
-def _parse(file: Path) -> GitIgnoreSpec:
+def _parse(file: Path) -> IgnorePatterns:
     text = file.read_text("utf-8-sig", "surrogateescape")
     if "\0" in text:
         raise errors.invalid("code", f"{file} is not UTF-8. Save it as UTF-8.")
-    try:
-        return GitIgnoreSpec.from_lines(text.split("\n"))
-    except ValueError as error:
-        raise errors.invalid("code", f"{file}: {error}. Correct that line.") from None
+    return IgnorePatterns(text)
 
 
 def _link_target(root: Path, name: str) -> str:
