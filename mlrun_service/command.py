@@ -63,7 +63,16 @@ def _option(flag: str, *name: str, **attributes: Any) -> Callable[[Any], Any]:
 )
 @_option("--tls-cert", type=_FILE, help="A PEM certificate chain; turns TLS on.")
 @_option("--tls-key", type=_FILE, help="Its PEM private key.")
+@_option(
+    "--tls-ca", type=_FILE, help="What replicas trust each other by. The default is --tls-cert."
+)
 @_option("--behind-tls-proxy", is_flag=True, help="Listen beyond loopback without TLS.")
+@_option("--database", metavar="URL", help="Use postgresql://USER@HOST/NAME, not SQLite files.")
+@_option("--advertise", metavar="HOST:PORT", help="Run as one of several replicas, reached here.")
+@_option("--admin-token-file", type=_FILE, help="The default is made in the data dir.")
+@_option(
+    "--secret-key-file", type=_FILE, help="Encrypts secrets. The default is made in the data dir."
+)
 @_option(
     "--log-cap",
     type=_size,

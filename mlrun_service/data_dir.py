@@ -2,33 +2,48 @@
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from mlrun_client import home
-from mlrun_service.settings import CannotStart
+from mlrun_service.settings import CannotStart, Settings
 
 # Clients take the lock for an instant, to see whether a service holds it.
 _LOCK_PATIENCE_SECONDS = 1.0
+_SHORTEST_CREDENTIAL = 24
 
 
 class DataDir:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, settings: Settings) -> None:
+        self.path = settings.data_dir
+        self._settings = settings
 
     def admin_token(self) -> str:
-        file = self.path / home.TOKEN_FILE
-        token = _read_or_create(file, lambda: f"mlrun_{secrets.token_urlsafe(32)}\n".encode())
-        if not token.strip():
-            raise CannotStart(f"{file} is empty. Delete it, and a new token is made.")
-        return token.decode("utf-8-sig").strip()
+        return self._credential(self._settings.admin_token_file, home.TOKEN_FILE)
 
     def secret_key(self) -> bytes:
-        return _read_or_create(self.path / "secret.key", lambda: secrets.token_bytes(32))
+        text = self._credential(self._settings.secret_key_file, "secret.key")
+        return hashlib.sha256(text.encode()).digest()
+
+    def identity(self) -> str:
+        """Tells this data dir's service from other replicas, across restarts."""
+        return self._credential(None, "identity")
+
+    def _credential(self, given: Path | None, name: str) -> str:
+        file = given or self.path / name
+        if not file.exists():
+            _write_privately(file, f"mlrun_{secrets.token_urlsafe(32)}\n".encode())
+        text = file.read_text("utf-8-sig", errors="backslashreplace").strip()
+        if len(text) < _SHORTEST_CREDENTIAL:
+            raise CannotStart(
+                f"{file} is too short. Put {_SHORTEST_CREDENTIAL} or more random characters in it."
+            )
+        return text
 
     def announce(self, address: str) -> None:
         announcement = json.dumps({"pid": os.getpid(), "address": address})
@@ -36,7 +51,8 @@ class DataDir:
 
 
 @contextlib.contextmanager
-def own_data_dir(path: Path) -> Iterator[DataDir]:
+def own_data_dir(settings: Settings) -> Iterator[DataDir]:
+    path = settings.data_dir
     try:
         path.mkdir(parents=True, exist_ok=True)
         path.chmod(0o700)
@@ -59,15 +75,9 @@ def own_data_dir(path: Path) -> Iterator[DataDir]:
         announcement = path / home.SERVER_FILE
         announcement.unlink(missing_ok=True)
         try:
-            yield DataDir(path)
+            yield DataDir(settings)
         finally:
             announcement.unlink(missing_ok=True)
-
-
-def _read_or_create(file: Path, make: Callable[[], bytes]) -> bytes:
-    if not file.exists():
-        _write_privately(file, make())
-    return file.read_bytes()
 
 
 def _write_privately(file: Path, content: bytes) -> None:

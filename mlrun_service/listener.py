@@ -1,13 +1,17 @@
-"""The gRPC server and its port."""
+"""The service's port, on which a replica's servers follow one another."""
 
 import ipaddress
+import logging
 import socket
 
 import grpc
 
+from mlrun_service.data_dir import DataDir
 from mlrun_service.settings import CannotStart, Settings
 
-_OPTIONS = [
+_log = logging.getLogger(__name__)
+
+_SERVER_OPTIONS = [
     # Or a second service would silently share the port.
     ("grpc.so_reuseport", 0),
     # Clients that follow a quiet stream ping every 10 s or more.
@@ -19,37 +23,73 @@ _OPTIONS = [
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 30_000),
 ]
+_PEER_OPTIONS = [
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+]
 
 
 def new_server() -> grpc.aio.Server:
-    return grpc.aio.server(options=_OPTIONS)
+    return grpc.aio.server(options=_SERVER_OPTIONS)
 
 
-def bind(server: grpc.aio.Server, settings: Settings) -> str:
-    """Returns the address at which clients on this machine reach it."""
-    host, _, port = settings.listen.rpartition(":")
-    if not host or not port.isdecimal() or int(port) > 65_535:
-        raise CannotStart(f"--listen: {settings.listen!r} is not HOST:PORT, like 127.0.0.1:50051.")
-    if bool(settings.tls_cert) != bool(settings.tls_key):
-        raise CannotStart("--tls-cert and --tls-key go together. Give both.")
-    if not (settings.tls_cert or settings.behind_tls_proxy or _is_loopback(host)):
-        raise CannotStart(
-            f"--listen: {host} is beyond loopback, where tokens would travel unencrypted."
-            " Give --tls-cert and --tls-key, or --behind-tls-proxy if a proxy adds TLS."
-        )
-    try:
-        if settings.tls_cert and settings.tls_key:
-            pair = settings.tls_key.read_bytes(), settings.tls_cert.read_bytes()
-            bound = server.add_secure_port(settings.listen, grpc.ssl_server_credentials([pair]))
-        else:
-            bound = server.add_insecure_port(settings.listen)
-    except RuntimeError:
-        raise CannotStart(
-            f"--listen: cannot listen on {settings.listen}. Is the port taken"
-            f"{', or the TLS key wrong' if settings.tls_key else ''}?"
-        ) from None
-    scheme = "grpcs://" if settings.tls_cert else ""
-    return f"{scheme}{'127.0.0.1' if host in ('0.0.0.0', '[::]') else host}:{bound}"
+class Listener:
+    def __init__(self, settings: Settings, data_dir: DataDir) -> None:
+        self._settings = settings
+        self._data_dir = data_dir
+        self._host, _, self._port = settings.listen.rpartition(":")
+        if not self._host or not self._port.isdecimal() or int(self._port) > 65_535:
+            raise CannotStart(
+                f"--listen: {settings.listen!r} is not HOST:PORT, like 127.0.0.1:50051."
+            )
+        if bool(settings.tls_cert) != bool(settings.tls_key):
+            raise CannotStart("--tls-cert and --tls-key go together. Give both.")
+        if not (settings.tls_cert or settings.behind_tls_proxy or _is_loopback(self._host)):
+            raise CannotStart(
+                f"--listen: {self._host} is beyond loopback, where tokens would travel unencrypted."
+                " Give --tls-cert and --tls-key, or --behind-tls-proxy if a proxy adds TLS."
+            )
+
+    async def start(self, server: grpc.aio.Server) -> None:
+        target = f"{self._host}:{self._port}"
+        cert, key = self._settings.tls_cert, self._settings.tls_key
+        try:
+            if cert and key:
+                credentials = grpc.ssl_server_credentials([(key.read_bytes(), cert.read_bytes())])
+                self._port = str(server.add_secure_port(target, credentials))
+            else:
+                self._port = str(server.add_insecure_port(target))
+        except RuntimeError:
+            also = ", or the TLS key wrong" if key else ""
+            raise CannotStart(
+                f"--listen: cannot listen on {target}. Is the port taken{also}?"
+            ) from None
+        await server.start()
+        scheme = "grpcs://" if self._settings.tls_cert else ""
+        host = "127.0.0.1" if self._host in ("0.0.0.0", "[::]") else self._host
+        address = f"{scheme}{host}:{self._port}"
+        self._data_dir.announce(address)
+        _log.info("Listening on %s, with the data dir %s", address, self._data_dir.path)
+
+    def dial(self, peer: str) -> grpc.aio.Channel:
+        """A channel to another replica, which must have a certificate for the same name."""
+        cert = self._settings.tls_cert
+        if not cert:
+            return grpc.aio.insecure_channel(peer, _PEER_OPTIONS)
+        credentials = grpc.ssl_channel_credentials((self._settings.tls_ca or cert).read_bytes())
+        options = [*_PEER_OPTIONS, ("grpc.ssl_target_name_override", _name_in(cert.read_bytes()))]
+        return grpc.aio.secure_channel(peer, credentials, options)
+
+
+def _name_in(pem: bytes) -> str:
+    from cryptography import x509
+
+    extensions = x509.load_pem_x509_certificate(pem).extensions
+    names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    return str(names[0].value).replace("*", "replica")
 
 
 def _is_loopback(host: str) -> bool:

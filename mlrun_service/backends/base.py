@@ -105,6 +105,9 @@ class BackendHost:
     changed: Callable[[str], None]
     # A snapshot as a .tar.gz on this machine, with only safe, relative members.
     snapshot_file: Callable[[str], Awaitable[Path]]
+    # Raises BackendUnavailable once another replica may lead. A lease cannot fence a cluster, so
+    # call it just before each request that changes one.
+    check_leading: Callable[[], None] = lambda: None
 
 
 class Admission(Protocol):

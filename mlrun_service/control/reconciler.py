@@ -63,6 +63,7 @@ class Reconciler:
             try:
                 for key in await backend.list_attempts():
                     if key.uid not in self._drivers:
+                        self._shop.check_leading()
                         _log.warning("Removing attempt %s of run uid %s, an orphan", *key[::-1])
                         await backend.release(key)
             except BackendUnavailable as error:

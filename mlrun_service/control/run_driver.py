@@ -58,6 +58,8 @@ class Workshop:
     # Stores an ended attempt's `spec.output_dir`. Returns why files were lost, or "".
     collect_outputs: Callable[[Backend, AttemptPlan], Awaitable[str]]
     gang_timeout: float
+    # Raises BackendUnavailable once another replica may be driving the runs.
+    check_leading: Callable[[], None]
 
 
 class RunDriver:
@@ -103,6 +105,7 @@ class RunDriver:
 
     @property
     def _backend(self) -> Backend:
+        self._shop.check_leading()
         if backend := self._shop.backends.get(self._run.orchestrator):
             return backend
         wanted = Run.Orchestrator.Name(self._run.orchestrator).lower()

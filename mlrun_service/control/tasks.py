@@ -11,6 +11,14 @@ def backoff_delays(first: float = 0.25, longest: float = 10.0) -> Iterator[float
         first = min(first * 2, longest)
 
 
+async def first_set(*events: asyncio.Event, timeout: float | None = None) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await cancel_all(waits)
+
+
 async def cancel_all(tasks: Iterable[asyncio.Future[Any]]) -> None:
     tasks = list(tasks)
     for task in tasks:

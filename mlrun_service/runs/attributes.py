@@ -27,6 +27,7 @@ AVERAGES = tuple(field.name for field in Metrics.DESCRIPTOR.fields if field.numb
 TEXT_PATHS = (
     "error_details",
     "rerun_of",
+    "creator",
     "artifacts.gcs_path",
     "spec.image",
     "status.reason",

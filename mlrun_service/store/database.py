@@ -1,74 +1,25 @@
-"""One SQLite file: a single durable writer, and readers that never wait for it."""
+"""What the stores need from SQLite or PostgreSQL: one durable writer, and readers beside it."""
 
+import abc
 import asyncio
-import contextlib
-import functools
-import sqlite3
-from collections.abc import AsyncIterator, Sequence
-from pathlib import Path
-from typing import cast
-
-import aiosqlite
+from collections.abc import Sequence
 
 from mlrun_service.runs.errors import ResourceExhausted
 from mlrun_service.store.group_commit import GroupCommit
-from mlrun_service.store.migrate import migrate
 from mlrun_service.store.sql import Row, Statement
 
-_SCANNERS = 3
-_WRITER_PRAGMAS = (
-    "journal_mode=WAL",
-    # NORMAL would lose acknowledged writes on power loss. macOS needs fullfsync for that too.
-    "synchronous=FULL",
-    "fullfsync=ON",
-    "cache_size=-16384",
-    "wal_autocheckpoint=4096",
-    "journal_size_limit=67108864",
-)
-_READER_PRAGMAS = ("query_only=ON", "mmap_size=2147483648")
 
-
-class _Connection(aiosqlite.Connection):
-    async def transact(self, jobs: list[Sequence[Statement]]) -> list[list[list[Row]]]:
-        """Run a whole transaction in one trip to the connection's thread.
-
-        A trip for each statement would cost more than the statements do.
-        """
-
-        def run() -> list[list[list[Row]]]:
-            execute = self._conn.execute
-            with self._conn:
-                execute("BEGIN IMMEDIATE")
-                return [[execute(*statement).fetchall() for statement in job] for job in jobs]
-
-        return cast(list[list[list[Row]]], await self._execute(run))  # type: ignore[no-untyped-call]
-
-
-class Database:
-    def __init__(
-        self, writer: _Connection, reader: sqlite3.Connection, scanners: list[_Connection]
-    ) -> None:
-        self._writer = writer
-        self._reader = reader
-        self._scanners: asyncio.LifoQueue[_Connection] = asyncio.LifoQueue()
-        for scanner in scanners:
-            self._scanners.put_nowait(scanner)
+class Database(abc.ABC):
+    def __init__(self) -> None:
         self._commits = GroupCommit(self._transact)
 
+    @abc.abstractmethod
     async def lookup(self, statement: Statement) -> list[Row]:
-        """Read a few rows by an index.
+        """Read a few rows by an index."""
 
-        It runs on the event loop, where it takes a fraction of the cost of a trip to a thread.
-        """
-        return self._reader.execute(*statement).fetchall()
-
+    @abc.abstractmethod
     async def scan(self, statement: Statement) -> list[Row]:
         """Read any number of rows without holding up other calls."""
-        scanner = await self._scanners.get()
-        try:
-            return cast(list[Row], await scanner.execute_fetchall(*statement))
-        finally:
-            self._scanners.put_nowait(scanner)
 
     def write(self, statements: Sequence[Statement]) -> asyncio.Future[list[list[Row]]]:
         """Commit all of the statements or none, durably, and give the rows that each returned.
@@ -80,40 +31,13 @@ class Database:
     async def drain(self) -> None:
         await self._commits.drain()
 
+    @abc.abstractmethod
     async def _transact(self, jobs: list[Sequence[Statement]]) -> list[list[list[Row]]]:
-        try:
-            return await self._writer.transact(jobs)
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
-                raise
-            raise ResourceExhausted(
-                "The service's disk is full, and nothing was written. Free some space and retry.",
-                reason="DISK_FULL",
-            ) from error
+        """Run every job's statements in one transaction."""
 
 
-@contextlib.asynccontextmanager
-async def open_database(path: Path, history: str) -> AsyncIterator[Database]:
-    """Open a file, first bringing it up to date with the migrations in `migrations/<history>`."""
-    migrate(path, history)
-
-    def connect(pragmas: Sequence[str]) -> sqlite3.Connection:
-        connection = sqlite3.connect(path, isolation_level=None, cached_statements=512, timeout=30)
-        for pragma in pragmas:
-            connection.execute(f"PRAGMA {pragma}")
-        return connection
-
-    async with contextlib.AsyncExitStack() as stack:
-
-        async def connect_in_thread(pragmas: Sequence[str]) -> _Connection:
-            connection = _Connection(functools.partial(connect, pragmas), iter_chunk_size=64)
-            await stack.enter_async_context(connection)
-            return connection
-
-        database = Database(
-            await connect_in_thread(_WRITER_PRAGMAS),
-            stack.enter_context(contextlib.closing(connect(_READER_PRAGMAS))),
-            [await connect_in_thread(_READER_PRAGMAS) for _ in range(_SCANNERS)],
-        )
-        stack.push_async_callback(database.drain)
-        yield database
+def disk_full() -> ResourceExhausted:
+    return ResourceExhausted(
+        "The database's disk is full, and nothing was written. Free some space and retry.",
+        reason="DISK_FULL",
+    )

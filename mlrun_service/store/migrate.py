@@ -1,6 +1,7 @@
-"""Brings a database file to this release's format.
+"""Brings a database to this release's format.
 
-`migrations/<history>/NNNN_topic.py` is the Alembic revision NNNN of that history.
+`migrations/<history>/NNNN_topic.py` is the Alembic revision NNNN of that history. With SQLite each
+history has a file; with PostgreSQL they share one database.
 """
 
 from pathlib import Path
@@ -10,35 +11,28 @@ import sqlalchemy as sa
 _MIGRATIONS = Path(__file__).parent / "migrations"
 
 
-class NewerFormat(Exception):
-    """The file was written by a later release."""
+class UnusableDatabase(Exception):
+    """The service must not start on it. Its text tells the operator what to change."""
 
 
 def version_table(history: str) -> str:
     return f"{history}_version"
 
 
-def migrate(path: Path, history: str) -> None:
+def migrate(connection: sa.Connection, history: str) -> None:
+    """The connection is in a transaction that also covers DDL."""
     known = sorted(file.name[:4] for file in (_MIGRATIONS / history).glob("[0-9]*.py"))
-    engine = sa.create_engine(
-        sa.URL.create("sqlite", database=str(path)),
-        poolclass=sa.NullPool,
-        connect_args={"isolation_level": None},
-    )
-    with engine.begin() as connection:
-        # Python's driver would commit each DDL statement alone, and a crash could leave half.
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-        current = None
-        if sa.inspect(connection).has_table(version_table(history)):
-            versions = sa.table(version_table(history), sa.column("version_num"))
-            current = connection.scalar(sa.select(versions))
-        if current is not None and current not in known:
-            raise NewerFormat(
-                f"{path} has format {current}, and this release reads up to {known[-1]}."
-                " It was left untouched. Upgrade mlrun-service."
-            )
-        if current != known[-1]:
-            _upgrade(connection, history)
+    current = None
+    if sa.inspect(connection).has_table(version_table(history)):
+        versions = sa.table(version_table(history), sa.column("version_num"))
+        current = connection.scalar(sa.select(versions))
+    if current is not None and current not in known:
+        raise UnusableDatabase(
+            f"The {history} database has format {current}, and this release reads up to"
+            f" {known[-1]}. It was left untouched. Upgrade mlrun-service."
+        )
+    if current != known[-1]:
+        _upgrade(connection, history)
 
 
 def _upgrade(connection: sa.Connection, history: str) -> None:

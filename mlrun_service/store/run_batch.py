@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_api.v1.runs_pb2 import WatchMachineLearningRunsResponse as Event
+from mlrun_service.runs.access import SERVICE
 from mlrun_service.runs.attributes import Attribute, attribute_changes, attributes_of
 from mlrun_service.runs.errors import AlreadyExists, InvalidArgument, NotFound
 from mlrun_service.runs.names import RunName
@@ -57,6 +58,8 @@ class Record:
 
     run: Run
     sealed: bytes | None = None
+    # An edit that a caller asked for names them here.
+    actor: str = SERVICE.name
 
 
 def not_found(name: RunName) -> NotFound:
@@ -118,6 +121,10 @@ class RunBatch:
             stamp_revision(run)
         elif not changed:
             return run
+        if revised or not quiet:
+            run.updater = record.actor
+            if record.actor != SERVICE.name:
+                run.last_editor = record.actor
         written, removed = attribute_changes(old, run, changed)
         self._remove_attributes(stored.key, removed)
         stored = stored._replace(body=run.SerializeToString(), sealed=record.sealed)
@@ -127,7 +134,7 @@ class RunBatch:
             self._emit(Event.DELETED if deleted else _UPDATED, name, stored, run)
         return run
 
-    def expunge(self, name: RunName, check: Callable[[Run], None]) -> Run:
+    def expunge(self, name: RunName, check: Callable[[Run], None], actor: str) -> Run:
         stored, run = self._find(name, "")
         check(run)
         self._flush()
@@ -136,7 +143,7 @@ class RunBatch:
         self._statements += insert_rows(purges, [(run.uid,)])
         del self._by_name[run.name]
         self._names_by_request.pop(stored.request or "", None)
-        remains = Run(name=run.name, uid=run.uid)
+        remains = Run(name=run.name, uid=run.uid, updater=actor)
         self._emit(Event.EXPUNGED, name, stored._replace(body=remains.SerializeToString()), remains)
         return run
 

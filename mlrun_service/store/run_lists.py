@@ -1,7 +1,6 @@
 """Filtered, ordered pages of runs. Pages follow sort values, never offsets."""
 
 import operator
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from mlrun_service.runs.names import Parent
 from mlrun_service.runs.query_fields import Field, Kind
 from mlrun_service.store.database import Database
 from mlrun_service.store.run_tables import run_attributes, run_bodies, runs, under
-from mlrun_service.store.sql import Query, among, as_list
+from mlrun_service.store.sql import Query, among, as_list, matches
 
 _Expression = sa.ColumnElement[Any]
 _Leaf = Compare | Like | Present
@@ -35,7 +34,6 @@ _NAME = (
     + "/machineLearningRuns/"
     + runs.c.run_id
 )
-_GLOB_SPECIAL = re.compile(r"[*?[]")
 _BODIES = Query(
     sa.select(run_bodies.c.key, run_bodies.c.body).where(among(run_bodies.c.key, "keys"))
 )
@@ -189,9 +187,7 @@ def _test(leaf: Compare | Like, column: _Expression) -> _Expression:
     if isinstance(leaf, Compare):
         test: _Expression = _OPERATORS[leaf.operator](column, leaf.value)
         return test
-    # GLOB, since SQLite's LIKE ignores case.
-    pattern = "*".join(_GLOB_SPECIAL.sub(r"[\g<0>]", piece) for piece in leaf.pieces)
-    return column.bool_op("GLOB")(pattern)
+    return matches(column, leaf.pieces)
 
 
 def _column(field: Field) -> _Expression:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from mlrun_api.v1 import runs_pb2
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
+from mlrun_service.runs.access import SERVICE
 from mlrun_service.runs.names import RunName
 from mlrun_service.store.database import Database
 from mlrun_service.store.group_commit import GroupCommit
@@ -133,10 +134,12 @@ class RunStore:
             _Job(str(name), None, lambda batch: batch.change(name, uid, edit, quiet))
         )
 
-    async def expunge(self, name: RunName, check: Callable[[Run], None]) -> Run:
+    async def expunge(
+        self, name: RunName, check: Callable[[Run], None], actor: str = SERVICE.name
+    ) -> Run:
         """Remove the run unless `check` raises, and list its uid in `pending_purges`."""
         return await self._commits.submit(
-            _Job(str(name), None, lambda batch: batch.expunge(name, check))
+            _Job(str(name), None, lambda batch: batch.expunge(name, check, actor))
         )
 
     async def pending_purges(self) -> list[str]:

@@ -14,22 +14,26 @@ import mlrun_service.store
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_service.runs.errors import OutOfRange, ResourceExhausted
 from mlrun_service.runs.names import Parent
-from mlrun_service.store.database import open_database
 from mlrun_service.store.events import EventReader, prune_events
-from mlrun_service.store.migrate import NewerFormat, migrate
+from mlrun_service.store.migrate import UnusableDatabase
 from mlrun_service.store.run_batch import Record
 from mlrun_service.store.run_tables import purges
 from mlrun_service.store.runs import RunStore
 from mlrun_service.store.sql import Query, insert_rows
+from mlrun_service.store.sqlite import migrate_file, open_sqlite
 from mlrun_service.store.wakeups import Wakeups
 
 PARENT = Parent("default", "default")
 
 
 @pytest.fixture
-async def database(tmp_path):
-    async with open_database(tmp_path / "runs.db", "runs") as opened:
+async def sqlite(tmp_path):
+    async with open_sqlite(tmp_path / "own.db", "runs") as opened:
         yield opened
+
+
+def pragma(text):
+    return [Query(sa.text(f"PRAGMA {text}"))()]
 
 
 async def create(store, run_id):
@@ -44,7 +48,7 @@ def test_the_migrations_make_the_tables_that_the_code_uses(tmp_path):
             if isinstance(value, sa.Table) and value.name not in declared.tables:
                 value.to_metadata(declared)
     for history in ("runs", "output"):
-        migrate(tmp_path / "both.db", history)
+        migrate_file(tmp_path / "both.db", history)
 
     with sa.create_engine(f"sqlite:///{tmp_path}/both.db", poolclass=sa.NullPool).connect() as db:
         options = {"include_name": lambda name, *_: not (name or "").endswith("_version")}
@@ -53,20 +57,20 @@ def test_the_migrations_make_the_tables_that_the_code_uses(tmp_path):
 
 def test_a_database_from_a_newer_release_is_refused_untouched(tmp_path):
     path = tmp_path / "runs.db"
-    migrate(path, "runs")
+    migrate_file(path, "runs")
     with contextlib.closing(sqlite3.connect(path)) as connection, connection:
         connection.execute("UPDATE runs_version SET version_num = '9999'")
     before = path.read_bytes()
 
-    with pytest.raises(NewerFormat, match="Upgrade"):
-        migrate(path, "runs")
+    with pytest.raises(UnusableDatabase, match="Upgrade"):
+        migrate_file(path, "runs")
 
     assert path.read_bytes() == before
 
 
-async def test_commits_are_synced_to_disk(database):
+async def test_commits_are_synced_to_disk(sqlite):
     """Promise durable: in WAL mode, only FULL survives a power loss."""
-    assert await database.write([("PRAGMA synchronous", ())]) == [[(2,)]]
+    assert await sqlite.write(pragma("synchronous")) == [[(2,)]]
 
 
 async def test_one_failure_in_a_group_commit_spares_its_neighbours(database):
@@ -96,10 +100,10 @@ async def test_a_cancelled_caller_leaves_a_whole_change(database):
     assert [row[0] for row in await EventReader(database, PARENT).read(0, 9)] == [1, 2]
 
 
-async def test_a_full_database_fails_writes_cleanly_and_recovers(database):
-    store = await RunStore.open(database, Wakeups())
+async def test_a_full_database_fails_writes_cleanly_and_recovers(sqlite):
+    store = await RunStore.open(sqlite, Wakeups())
     kept = await create(store, "a")
-    await database.write([("PRAGMA max_page_count = 1", ())])
+    await sqlite.write(pragma("max_page_count = 1"))
 
     def grow(record):
         record.run.annotations["big"] = "x" * 100_000
@@ -108,7 +112,7 @@ async def test_a_full_database_fails_writes_cleanly_and_recovers(database):
         await store.change(PARENT.run("a"), grow)
 
     assert (await store.get(PARENT.run("a")), store.sequence) == (kept, 1)
-    await database.write([("PRAGMA max_page_count = 100000", ())])
+    await sqlite.write(pragma("max_page_count = 100000"))
     assert (await store.change(PARENT.run("a"), grow)).etag != kept.etag
 
 

@@ -1,5 +1,6 @@
 """A real service process on a free port, driven through the generated stubs."""
 
+import itertools
 import json
 import os
 import signal
@@ -59,7 +60,8 @@ class Service:
                 stderr=log,
             )
         self.address = wait_for(self._announced_address, "the service to listen")
-        self.token = (self.data_dir / "token").read_text().strip()
+        given = dict(itertools.pairwise(self.flags)).get("--admin-token-file")
+        self.token = Path(given or self.data_dir / "token").read_text().strip()
         self.metadata = (("authorization", f"Bearer {self.token}"),)
         options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
         self.bare_channel = grpc.insecure_channel(self.address, options)

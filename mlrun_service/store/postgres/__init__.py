@@ -1,0 +1,1 @@
+"""PostgreSQL, for the `postgres` extra. Only the replica that holds the lease writes."""
