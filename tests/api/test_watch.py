@@ -35,7 +35,7 @@ def test_a_watch_sees_each_change_under_its_parent(service, parent):
     service.call("Expunge", run)
     [last] = take(stream, 1)
     assert last.type == Event.EXPUNGED
-    assert last.machine_learning_run == Run(name=run.name, uid=run.uid)
+    assert last.machine_learning_run == Run(name=run.name, uid=run.uid, updater=deleted.updater)
 
 
 def test_a_watch_resumes_with_no_gap_or_repeat(service, parent):
