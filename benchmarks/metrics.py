@@ -118,6 +118,11 @@ def many_series(client):
 
     with longest_wait(client, "  longest wait of another call meanwhile"):
         row("5,000 series: write a point to each", median_ms(write_all))
+        again = dict.fromkeys(names, 0.5)
+        row(
+            "  write an old step of each again",
+            median_ms(lambda: client.metrics.write(run, again, step=1), 3),
+        )
         row("  write one point", median_ms(lambda: client.metrics.write(run, {"loss": 1})))
         row("  get the run", median_ms(lambda: client.get(run)))
         row("  read one", median_ms(lambda: client.metrics.history(run, "loss")))
@@ -147,9 +152,9 @@ def printing(service, client):
         with longest_wait(client, "  longest wait of another call meanwhile"):
             run = client.wait(client.create(spec={"command": [sys.executable, "-c", source]}))
             seconds = sum(process.cpu_times()[:2]) - before
+            series = run.metrics.series
+            assert sum(series[name].count for name in series if "/" not in name) == points
             row(f"Points in {label} lines, for each CPU second", f"{points / seconds:,.0f}")
-        series = run.metrics.series
-        assert sum(series[name].count for name in series if "/" not in name) == points
 
 
 def main():

@@ -8,7 +8,7 @@ from typing import TypeVar
 from mlrun_service.runs.series.blocks import FULL, OUTLINE_WIDTH, Block, unpack
 from mlrun_service.runs.series.curves import Stretch, Window, stretches
 from mlrun_service.runs.series.points import Columns
-from mlrun_service.runs.series.series import Series
+from mlrun_service.runs.series.series import TAIL_POINTS, Series
 from mlrun_service.runs.series.tally import Tally
 from mlrun_service.store.metrics import MetricStore
 
@@ -25,18 +25,23 @@ async def compute(weight: int, work: Callable[[], T]) -> T:
     return await asyncio.to_thread(work) if weight >= _WORTH_A_THREAD else work()
 
 
-def in_batches(items: Iterable[T], weigh: Callable[[T], int], most: int) -> Iterator[list[T]]:
+def _in_batches(items: Iterable[T], weigh: Callable[[T], int]) -> Iterator[list[T]]:
     batch: list[T] = []
     total = 0
     for item in items:
         weight = weigh(item)
-        if batch and total + weight > most:
+        if batch and total + weight > POINTS_AT_ONCE:
             yield batch
             batch, total = [], 0
         batch.append(item)
         total += weight
     if batch:
         yield batch
+
+
+def series_batches(series: Iterable[Series]) -> Iterator[list[Series]]:
+    """As many as can have their tails and small blocks read at once."""
+    return _in_batches(series, lambda each: min(each.sealed, FULL) + TAIL_POINTS)
 
 
 async def snapshots(
@@ -48,7 +53,7 @@ async def snapshots(
     with_outlines: bool = False,
 ) -> AsyncIterator[tuple[Series, list[Block]]]:
     """Each series with its tail, and its blocks that have points from after the commit `after`."""
-    for batch in in_batches(chosen, lambda each: min(each.sealed, FULL) + 32, POINTS_AT_ONCE):
+    for batch in series_batches(chosen):
         names, ranks = {each.name for each in batch}, {each.rank for each in batch}
         rows = await store.series(uid, names=list(names), ranks=list(ranks))
         fresh = {each.number: each for each in rows}
@@ -110,7 +115,7 @@ class Curve:
         def weigh(stretch: Stretch) -> int:
             return OVERHEAD + (stretch.size if needs_data(stretch) else 0)
 
-        for batch in in_batches(self._stretches, weigh, POINTS_AT_ONCE):
+        for batch in _in_batches(self._stretches, weigh):
             starts = [start for each in batch if needs_data(each) for start in each.unloaded()]
             loaded = await self._load(starts)
             yield await compute(sum(map(weigh, batch)), partial(_apply, work, batch, loaded))

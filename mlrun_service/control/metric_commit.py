@@ -1,11 +1,12 @@
 """Turns the points that have come for one run into one commit."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from mlrun_service.control.curves import OVERHEAD, Curve, compute
+from mlrun_service.control.curves import OVERHEAD, Curve, compute, series_batches
 from mlrun_service.runs.errors import quoted
 from mlrun_service.runs.series import rules
 from mlrun_service.runs.series.blocks import FULL, MERGE_EVERY, Block, merge_last
@@ -124,13 +125,13 @@ class MetricCommit:
             await self._recount([s for s in self._series.values() if s.serial and not s.tally])
 
     async def _recount(self, rewritten: list[Series]) -> None:
-        for series in rewritten:
-            blocks = self._blocks[series.number]
-            if series.sealed > sum(block.size for block in blocks):
-                stored = await self._store.blocks(self._uid, [series.number])
-                blocks = stored[series.number] + blocks
-            curve = Curve(self._store, self._uid, series, blocks, Window())
-            series.tally = (await curve.tally()).pack()
+        for batch in series_batches(rewritten):
+            stored = await self._store.blocks(self._uid, [each.number for each in batch])
+            for series in batch:
+                blocks = stored[series.number] + self._blocks[series.number]
+                curve = Curve(self._store, self._uid, series, blocks, Window())
+                series.tally = (await curve.tally()).pack()
+                await asyncio.sleep(0)
 
     async def _merge(self, loose: list[Series]) -> list[Block]:
         """Merge stored blocks only; those that this commit adds wait for the next time."""

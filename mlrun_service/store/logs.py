@@ -103,7 +103,8 @@ def _of_source(table: sa.Table) -> list[sa.ColumnElement[bool]]:
 
 
 def _read_query(backward: bool) -> Query:
-    attempt, replica, role = map(sa.bindparam, ("attempt", "replica", "role"))
+    attempt = sa.bindparam("attempt", type_=sa.Integer)
+    replica, role = (sa.bindparam(name, type_=sa.Text) for name in ("replica", "role"))
     return Query(
         sa.select(*(_chunks[field] for field in Chunk._fields))
         .where(

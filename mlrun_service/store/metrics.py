@@ -89,7 +89,7 @@ class Ledger:
 
 
 _MOST_DELETED_AT_ONCE = 256
-_RUN, _AFTER = sa.bindparam("run"), sa.bindparam("after")
+_RUN, _AFTER = sa.bindparam("run", type_=sa.Text), sa.bindparam("after", type_=sa.BigInteger)
 _series, _blocks, _backlog = metric_series.c, metric_blocks.c, metric_backlog.c
 _series_row = attrgetter(*(field.name for field in dataclasses.fields(Series)))
 _ledger_row = attrgetter(*(field.name for field in dataclasses.fields(Ledger)))
@@ -144,7 +144,7 @@ _DELETE_SOME_BLOCKS = Query(
     metric_blocks.delete()
     .where(
         _BLOCK_KEY.in_(
-            sa.select(*_BLOCK_KEY.clauses)  # type: ignore[call-overload]
+            sa.select(*_BLOCK_KEY.clauses)
             .where(_blocks.run == _RUN)
             .limit(_MOST_DELETED_AT_ONCE)
             .correlate(None)

@@ -59,6 +59,23 @@ def test_threads_sharing_a_client_lose_nothing(client, run):
     assert sorted(client.metrics.history(run)["a"].values) == list(range(100))
 
 
+def test_a_reader_sees_all_acknowledged_points_while_blocks_are_sealed_and_merged(client, run):
+    acknowledged = [0]
+
+    def write():
+        for start in range(0, 3400, 17):
+            client.metrics.write(run, {"a": np.arange(start, start + 17)})
+            acknowledged.append(start + 17)
+
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(write)
+        while not writing.done():
+            at_least = acknowledged[-1]
+            values = [value for each in client.metrics.history(run) for value in each.values]
+            assert values == list(range(max(len(values), at_least)))
+        writing.result()
+
+
 def test_nan_and_infinities_are_kept_and_never_rank_first(client):
     runs = {name: client.create(run_id=name) for name in ("nan", "good", "below", "worse")}
     client.metrics.write(runs["nan"], {"loss": [1, INF, -INF, NAN]})

@@ -29,6 +29,8 @@ def sweep(client):
         ("low", "0.01", [3, 0.25]),
     ):
         configs = {"user_configs": {"lr": lr, "batch": "32"}, "hardware_configs": {"host": name}}
+        if name == "high":
+            configs["software_configs"] = {"torch": "2"}
         client.create(run_id=name, run_set='grid "1"', configs=configs)
         client.metrics.write(name, {"loss": losses, "system/cpu_cores": 1}, time=5)
 
@@ -48,6 +50,9 @@ def test_metrics_shows_a_summary_and_a_falling_curve(client, ctl, run):
     assert (drawn[0].split()[0], drawn[-1].split()[0]) == ("8", "0")
     assert lines[-1] == ["step", "0", "1000"]
     assert words(ctl("metrics", run.name, "system/*"))[1][0] == "system/cpu_cores"
+    described = ctl("get", run.name).stdout
+    assert "CPU 1.0 cores" in described
+    assert "system/" not in described
 
 
 def test_metrics_tells_runs_from_names_and_plots_nan_as_such(ctl, sweep):

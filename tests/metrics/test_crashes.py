@@ -11,12 +11,20 @@ from mlrun_api.v1.metrics_pb2_grpc import MetricServiceStub
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_service.store.metrics import metadata
 from tests.metrics.support import client_of, pairs, summary_of
+from tests.support.service import Service
 from tests.support.waiting import wait_for
 
 
-def test_a_kill_between_the_two_commits_loses_and_repeats_nothing(start_service):
+@pytest.fixture
+def service(tmp_path):
+    """Always on SQLite, whose files the test can lock and look into."""
+    started = Service(tmp_path / "data").start()
+    yield started
+    started.close()
+
+
+def test_a_kill_between_the_two_commits_loses_and_repeats_nothing(service):
     """Promise durable: acknowledged points survive a kill, and the summary agrees with them."""
-    service = start_service()
     run = service.create()
     unanswered = pb.WriteMetricsRequest(
         run=run.name, writer="w", sequence=1, series=[{"name": "loss", "values": [1]}]

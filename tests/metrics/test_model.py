@@ -1,13 +1,11 @@
 """Any history of writes gives the curve and the summary that a plain model gives."""
 
-import asyncio
-import contextlib
 import itertools
 import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mlrun_api.v1.runs_pb2 import SeriesSummary
@@ -18,22 +16,15 @@ from mlrun_service.runs.series.blocks import pack, unpack
 from mlrun_service.runs.series.curves import Window
 from mlrun_service.runs.series.points import NO_STEP, Columns
 from mlrun_service.runs.series.reports import Report
-from mlrun_service.store.database import open_database
 from mlrun_service.store.metrics import MetricStore
 from mlrun_service.store.wakeups import Wakeups
 
 _uids = map(str, itertools.count())
 
 
-@pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    """A way to run a coroutine, and a store on that loop."""
-    stack = contextlib.AsyncExitStack()
-    with asyncio.Runner() as runner:
-        opening = open_database(tmp_path_factory.mktemp("model") / "output.db", "output")
-        database = runner.run(stack.enter_async_context(opening))
-        yield runner.run, MetricStore(database, Wakeups())
-        runner.run(stack.aclose())
+@pytest.fixture
+async def store(open_database):
+    return MetricStore(await open_database("output"), Wakeups())
 
 
 async def commit(store, uid, written):
@@ -68,10 +59,9 @@ writes = st.tuples(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.lists(writes, min_size=1, max_size=3), min_size=1, max_size=16), st.data())
-def test_reads_and_summaries_agree_with_a_model(stored, commits, data):
-    run, store = stored
+async def test_reads_and_summaries_agree_with_a_model(store, commits, data):
     uid, attempts, random = next(_uids), {}, np.random.default_rng(0)
     for batch in commits:
         written = []
@@ -89,11 +79,11 @@ def test_reads_and_summaries_agree_with_a_model(stored, commits, data):
             )
             sent = np.full(size, NO_STEP) if jump is None else steps
             written.append(Written("a", 0, attempt, "", sent, values, np.arange(size)))
-        run(commit(store, uid, written))
+        (await commit(store, uid, written))
     curve = expected_curve(attempts)
     finite = [value for value in curve.values() if value < math.inf]
 
-    points, summary, _ = run(read(store, uid, Window()))
+    points, summary, _ = await read(store, uid, Window())
     assert points == list(curve.items())
     assert (summary.last_step, summary.last, summary.count) == (*points[-1], len(points))
     assert (summary.min, summary.max) == (min(finite), max(finite))
@@ -101,9 +91,9 @@ def test_reads_and_summaries_agree_with_a_model(stored, commits, data):
 
     low, high = sorted(data.draw(st.integers(min(curve), max(curve))) for _ in range(2))
     within = [(step, value) for step, value in points if low <= step <= high]
-    assert run(read(store, uid, Window(low, high)))[0] == within
+    assert (await read(store, uid, Window(low, high)))[0] == within
     most = data.draw(st.sampled_from([10, 50, 1000]))
-    thin = run(read(store, uid, Window(low, high), most))[0]
+    thin = (await read(store, uid, Window(low, high), most))[0]
     assert len(thin) <= most
     assert thin == sorted(set(thin) & set(within))
     assert thin == within or len(within) > most
@@ -114,20 +104,19 @@ def test_reads_and_summaries_agree_with_a_model(stored, commits, data):
     }
 
 
-def test_a_trickle_ends_up_in_few_blocks_and_forgetting_removes_all(stored):
-    run, store = stored
+async def test_a_trickle_ends_up_in_few_blocks_and_forgetting_removes_all(store):
     uid = next(_uids)
     for start in range(0, 6000, 20):
         steps = np.arange(start, start + 20)
-        run(commit(store, uid, [Written("a", 0, 0, "", steps, steps / 3, steps)]))
+        (await commit(store, uid, [Written("a", 0, 0, "", steps, steps / 3, steps)]))
 
-    points, _, blocks = run(read(store, uid, Window()))
+    points, _, blocks = await read(store, uid, Window())
     assert points == [(step, step / 3) for step in range(6000)]
     assert len(blocks) < 16
-    run(store.forget(uid))
-    assert not run(store.series(uid))
-    assert not run(store.blocks(uid, [1]))
-    assert run(store.runs_with_backlog()).count((uid, "")) == 0
+    (await store.forget(uid))
+    assert not (await store.series(uid))
+    assert not (await store.blocks(uid, [1]))
+    assert not await store.runs_with_backlog()
 
 
 integers = st.integers(-(2**53), 2**53) | st.integers(-300, 300)

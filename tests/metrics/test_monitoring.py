@@ -6,10 +6,10 @@ def test_a_local_run_is_monitored_without_a_trace_in_its_log(client):
     for sample in client.metrics.follow(run, "memory_bytes", all_ranks=True, timeout=90):
         ranks.add(sample.rank)
         if len(ranks) == 2:
-            assert client.get(run).etag == run.etag
-            client.cancel(run)
+            break
+    assert client.get(run).etag == run.etag
 
-    [tool] = client.get(run).tools
+    [tool] = client.wait(client.cancel(run)).tools
     assert tool.smon.monitoring_summary.startswith("Each of 2 replicas: CPU ")
     assert client.metrics.history(run, "host_memory_utilization")[0].values.min() > 0
     assert not [message.text for message in client.logs(run)]

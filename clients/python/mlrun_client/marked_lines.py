@@ -44,7 +44,7 @@ def point_lines(
             for row in rows[first : first + rows_per_line]:
                 numbers += row if whole else (*row[:2], *row[2 + start : 2 + stop])
             data = base64.b64encode(struct.pack(f"<{len(numbers)}d", *numbers)).decode()
-            yield _hidden(POINTS, {"rank": rank, "names": names[start:stop], "rows": data})
+            yield _hidden(POINTS, {"rank": rank, "names": [*names[start:stop]], "rows": data})
 
 
 def _name_groups(names: Sequence[str]) -> Iterator[tuple[int, int, int]]:

@@ -10,7 +10,7 @@ from mlrun_service.runs.series.points import NO_STEP, Array, Columns, Written, n
 from mlrun_service.runs.series.tally import Tally
 
 _TAIL_POINT = struct.Struct("<qdqq")
-_TAIL_POINTS = 32
+TAIL_POINTS = 32
 _LARGEST_BLOCK = 1 << 16
 
 
@@ -39,7 +39,7 @@ class Series:
         self.attempt, self.serial = max(attempt, self.attempt), serial
         self.replica = new.replica or self.replica
         steps = new.steps
-        if is_latest and len(self.tail) // _TAIL_POINT.size + len(steps) < _TAIL_POINTS:
+        if is_latest and len(self.tail) // _TAIL_POINT.size + len(steps) < TAIL_POINTS:
             few_steps, values = steps.tolist(), new.values.tolist()
             if NO_STEP in few_steps:
                 steps = _numbered(steps, before)

@@ -51,11 +51,20 @@ class Comparison:
         self.goal = goal
         self.settings = [_settings(run, hardware) for run in self.runs]
         keys = dict.fromkeys(key for each in self.settings for key in each)
-        differing = (key for key in keys if len({each.get(key) for each in self.settings}) > 1)
+        differing = (key for key in keys if len(self._values_of(key)) > 1)
         self.differing = sorted(differing, key=lambda key: (key.startswith(_NOT_USERS), key))
         logged = {name for run in runs for name in run.metrics.series}
         usual = sorted(name for name in logged if not name.startswith(SYSTEM_PREFIX))
         self.metrics = list(dict.fromkeys([*([goal.metric] if goal else []), *(metrics or usual)]))
+
+    def _values_of(self, key: str) -> set[str | None]:
+        """A run that reported no software, say, does not differ from the rest in every package."""
+        kind = key.partition(".")[0] + "." if key.startswith(_NOT_USERS) else ""
+        return {
+            each.get(key)
+            for each in self.settings
+            if not kind or any(other.startswith(kind) for other in each)
+        }
 
     def table(self, metrics: Sequence[str], *, exact: bool = False) -> list[list[str]]:
         """Headings, then a row for each run."""

@@ -14,6 +14,7 @@ from mlrun_client.cli import options
 from mlrun_client.cli.options import Session
 from mlrun_client.cli.outcome import elapsed, phase_of
 from mlrun_client.cli.output import print_json, print_table, shorten
+from mlrun_client.marked_lines import SYSTEM_PREFIX
 
 _MOST_ROWS = 20
 
@@ -37,7 +38,9 @@ def describe(run: Run) -> None:
     if attempts:
         rows = [*map(_replica_row, attempts[-1].replicas)]
         _section(["REPLICA", "STATE", "EXIT", "TOOK", "HOST", "WORKLOAD", "DETAIL"], rows)
-    series = sorted(run.metrics.series.items())
+    series = sorted(
+        each for each in run.metrics.series.items() if not each[0].startswith(SYSTEM_PREFIX)
+    )
     _section(
         ["METRIC", "LAST", "MIN", "MAX", "STEP"],
         [
@@ -70,6 +73,7 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     yield "Rerun of", run.rerun_of
     yield "Labels", _pairs(run.labels)
     yield "Configs", _pairs(run.configs.user_configs)
+    yield from (("System", tool.smon.monitoring_summary) for tool in run.tools)
     yield "Artifacts", str(run.artifacts.count or "")
     yield "Created", _local_time(run.create_time)
     yield "Took" if run.HasField("end_time") else "Running", elapsed(run.start_time, run.end_time)

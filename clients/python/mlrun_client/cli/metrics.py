@@ -61,9 +61,9 @@ def metrics(
     if as_csv and session.as_json:
         raise errors.invalid("--csv", "it cannot go with --json. Choose one.")
     runs, wanted = _runs_and_names(session, words)
-    selection = {"names": wanted, "rank": rank, "all_ranks": all_ranks}
+    selection: dict[str, Any] = {"names": wanted, "rank": rank, "all_ranks": all_ranks}
     if follow:
-        if len(runs) > 1 or window["attempt"] or window["max_points"] or _has_bounds(window):
+        if len(runs) > 1 or window["max_points"] or _is_narrowed(window):
             raise errors.invalid("--follow", "it takes one run, and only --rank or --all-ranks.")
         _follow(session, runs[0], selection, as_csv)
         return
@@ -79,8 +79,9 @@ def metrics(
         _show(session, runs, selection | window)
 
 
-def _has_bounds(window: dict[str, Any]) -> bool:
-    return window["min_step"] is not None or window["max_step"] is not None
+def _is_narrowed(window: dict[str, Any]) -> bool:
+    bounds = window.get("min_step"), window.get("max_step")
+    return bool(window.get("attempt")) or bounds != (None, None)
 
 
 def _runs_and_names(session: Session, words: Sequence[str]) -> tuple[list[Run], list[str]]:
@@ -121,10 +122,11 @@ def _summary_of(series: Series, summaries: dict[_Key, SeriesSummary]) -> SeriesS
 def _show(session: Session, runs: list[Run], selection: dict[str, Any]) -> None:
     columns = min(shutil.get_terminal_size().columns, 160)
     wanted, by_rank = selection["names"], bool(selection["rank"] or selection["all_ranks"])
-    history = session.client.metrics.history(runs, **selection | {"max_points": 4 * columns})
+    selection = selection | {"max_points": 4 * columns}
+    history = session.client.metrics.history(runs, **selection)
     shown = [each for each in history if wanted or not each.name.startswith(SYSTEM_PREFIX)]
     if not shown:
-        if wanted or _has_bounds({"min_step": None, "max_step": None} | selection):
+        if wanted or by_rank or _is_narrowed(selection):
             say("No points match.")
         else:
             say("No metrics yet. A run reports one by printing: mlrun-metric step=10 loss=0.31")
@@ -132,8 +134,10 @@ def _show(session: Session, runs: list[Run], selection: dict[str, Any]) -> None:
     by_name: dict[str, list[tuple[str, Series]]] = {}
     summaries, rows = _summaries(session, runs, by_rank), []
     for each in sorted(shown, key=lambda each: each.name):
-        whose = [session.ref(each.run)] * (len(runs) > 1) + [f"rank {each.rank}"] * by_rank
-        by_name.setdefault(each.name, []).append((" ".join(whose), each))
+        run = [session.ref(each.run)] * (len(runs) > 1)
+        label = " ".join(run + [f"rank {each.rank}"] * by_rank)
+        by_name.setdefault(each.name, []).append((label, each))
+        whose = run + [str(each.rank)] * by_rank
         if summary := _summary_of(each, summaries):
             numbers = map(format_number, (summary.last, summary.min, summary.max, summary.mean))
             rows.append([each.name, *whose, *numbers, str(summary.count), str(summary.last_step)])
