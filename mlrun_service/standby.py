@@ -65,7 +65,8 @@ class Standby(grpc.GenericRpcHandler):
         changing = Unavailable("The replicas are changing leader. Call again.", reason="NO_LEADER")
         if channel is None:
             await abort(context, changing)
-        call: grpc.aio.StreamStreamCall[bytes, bytes] = channel.stream_stream(method)(
+        invoke: grpc.aio.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(method)
+        call = invoke(
             requests, metadata=(*metadata, (_FORWARDED, "1")), timeout=context.time_remaining()
         )
         try:

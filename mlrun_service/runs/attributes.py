@@ -1,7 +1,6 @@
 """The open-ended values of a run that filters and orders can reach, as flat pairs."""
 
 import math
-import re
 from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 
@@ -39,14 +38,18 @@ TEXT_PATHS = (
 # Every managed run has it.
 FRAMEWORK = "spec.framework"
 
-_NUMBER = re.compile(r"[+-]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?")
-_NUMBER_STARTS = frozenset("+-.0123456789")
+_NUMBER_CHARACTERS = "+-.0123456789eE"
 
 
 def as_number(text: str) -> float | None:
-    if text[:1] not in _NUMBER_STARTS or not _NUMBER.fullmatch(text):
+    # float() also takes "nan", "1_0", spaces and other scripts' digits.
+    if text.strip(_NUMBER_CHARACTERS):
         return None
-    return number if math.isfinite(number := float(text)) else None
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
 
 
 def metric_attribute(series: str, statistic: str) -> str:

@@ -2,7 +2,7 @@
 
 import enum
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mlrun_api.v1 import runs_pb2
@@ -33,7 +33,7 @@ class Field:
     enum_values: Mapping[str, int | str] = field(default_factory=dict, compare=False)
 
 
-def _enum(column: str, values: list[tuple[str, int]], prefix: str) -> Field:
+def _enum(column: str, values: Sequence[tuple[str, int]], prefix: str) -> Field:
     bare = {name.removeprefix(prefix): number for name, number in values}
     prefixed = {prefix + name: number for name, number in bare.items()}
     return Field(column, Kind.ENUM, enum_values=bare | prefixed)
@@ -102,7 +102,7 @@ def parse_order(text: str) -> list[tuple[Field, bool]]:
     if len(text) > limits.FILTER_CHARS:
         raise InvalidArgument("order_by", f"it is over {limits.FILTER_CHARS} characters long.")
     text = text.strip()
-    order = []
+    order: list[tuple[Field, bool]] = []
     position = 0
     while position < len(text):
         match = _ORDER_TERM.match(text, position)

@@ -27,7 +27,7 @@ def accept_new(run: Run) -> None:
     managed = "spec" in fields
     for field in fields:
         if field in OUTPUT_ONLY or (managed and field in _OWNED_BY_SERVICE_WHEN_MANAGED):
-            run.ClearField(field)
+            run.ClearField(field)  # type: ignore[arg-type]
     _keep_nested_outputs(run, _NOTHING, fields)
     if managed:
         run.run_phase = Run.ACCEPTED

@@ -30,7 +30,7 @@ from mlrun_service.store.run_tables import (
 from mlrun_service.store.sql import Query, Row, Statement, among, as_list, insert_rows
 
 _CREATED, _UPDATED = Event.CREATED, Event.UPDATED
-_KEY = sa.bindparam("key")
+_KEY = sa.bindparam("key", type_=sa.Integer)
 _DELETE_ATTRIBUTES = Query(
     run_attributes.delete().where(
         among(run_attributes.c.attribute, "names"), run_attributes.c.run == _KEY

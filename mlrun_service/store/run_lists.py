@@ -1,5 +1,6 @@
 """Filtered, ordered pages of runs. Pages follow sort values, never offsets."""
 
+import bisect
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from mlrun_service.runs.names import Parent
 from mlrun_service.runs.query_fields import Field, Kind
 from mlrun_service.store.database import Database
 from mlrun_service.store.run_tables import run_attributes, run_bodies, runs, under
-from mlrun_service.store.sql import Query, among, as_list, matches
+from mlrun_service.store.sql import Query, Row, among, as_list, matches
 
 _Expression = sa.ColumnElement[Any]
 _Leaf = Compare | Like | Present
@@ -34,6 +35,13 @@ _NAME = (
     + "/machineLearningRuns/"
     + runs.c.run_id
 )
+_SAMPLE = Query(
+    sa.select(run_attributes.c.number)
+    .where(run_attributes.c.attribute == sa.bindparam("attribute"))
+    .order_by(run_attributes.c.run.desc())
+    .limit(500)
+)
+_BEST_OF_SAMPLE = 15
 _BODIES = Query(
     sa.select(run_bodies.c.key, run_bodies.c.body).where(among(run_bodies.c.key, "keys"))
 )
@@ -75,47 +83,72 @@ class RunList:
     ) -> None:
         self._database = database
         self._order = order
-        self._source: sa.FromClause = runs
-        self._key: _Expression = runs.c.key
-        self._where = under(runs, *parent)
+        self._terms = _conjuncts(condition)
+        self._scope = under(runs, *parent)
         if not show_deleted:
-            self._where.append(runs.c.delete_time.is_(None))
-        terms = _conjuncts(condition)
-        # Passing over one attribute's dense range is far quicker than probing it for every run.
-        if leaves := [
-            each for each in terms if isinstance(each, _Leaf) and each.field.is_attribute
-        ]:
-            first = min(leaves, key=_likely_breadth)
-            terms.remove(first)
-            driver = run_attributes.alias()
-            self._source = _JoinInOrder(driver, runs, driver.c.run == runs.c.key)
-            self._key = driver.c.run
-            self._where.append(_on_attribute(first, driver))
-        self._where += map(_to_sql, terms)
+            self._scope.append(runs.c.delete_time.is_(None))
 
     async def count(self) -> int:
-        query = sa.select(sa.func.count()).select_from(self._source).where(*self._where)
+        source, _, where = self._plan(None)
+        query = sa.select(sa.func.count()).select_from(source).where(*where)
         [(count,)] = await self._database.scan(Query(query)())
         return int(count)
 
     async def page(self, size: int, after: Sequence[Any] | None) -> Page:
-        source, sort = self._sort()
-        query = (
-            sa.select(*(column for column, _ in sort))
-            .select_from(source)
-            .where(*self._where, *([_beyond(sort, after)] if after else []))
-            .order_by(*(_directed(column, descending) for column, descending in sort))
-            .limit(size + 1)
-        )
-        rows = await self._database.scan(Query(query)())
+        # If the few best values fill the page, no other run can be on it.
+        best = await self._best_values(after)
+        rows = await self._sort_values(size + 1, after, best) if best else []
+        if len(rows) <= size:
+            rows = await self._sort_values(size + 1, after, None)
         keys = await self._fitting([row[-1] for row in rows[:size]])
-        bodies = dict(await self._database.scan(_BODIES(keys=as_list(keys))))
+        bodies: dict[int, bytes] = dict(await self._database.scan(_BODIES(keys=as_list(keys))))
         last = list(rows[len(keys) - 1]) if len(rows) > len(keys) else None
         return Page([bodies[key] for key in keys if key in bodies], last)
 
+    async def _sort_values(
+        self, count: int, after: Sequence[Any] | None, only: Compare | None
+    ) -> list[Row]:
+        source, key, where = self._plan(only)
+        source, sort = self._sort(source, key)
+        query = (
+            sa.select(*(column for column, _ in sort))
+            .select_from(source)
+            .where(*where, *([_beyond(sort, after)] if after else []))
+            .order_by(*(_directed(column, descending) for column, descending in sort))
+            .limit(count)
+        )
+        return await self._database.scan(Query(query)())
+
+    async def _best_values(self, after: Sequence[Any] | None) -> Compare | None:
+        """For an order by a number, a bound that few of the runs still to come should pass."""
+        if not self._order or not self._order[0][0].is_attribute or (after and after[0] is None):
+            return None
+        field, descending = self._order[0]
+        sign = -1 if descending else 1
+        rows = await self._database.scan(_SAMPLE(attribute=field.name))
+        sample = sorted(sign * number for (number,) in rows if number is not None)
+        index = _BEST_OF_SAMPLE + (bisect.bisect_right(sample, sign * after[0]) if after else 0)
+        if index >= len(sample):
+            return None
+        return Compare(field, ">=" if descending else "<=", float(sign * sample[index]))
+
+    def _plan(self, only: Compare | None) -> tuple[sa.FromClause, _Expression, list[_Expression]]:
+        """The tables to read, the run's key in them, and the conditions."""
+        leaves = [
+            each for each in self._terms if isinstance(each, _Leaf) and each.field.is_attribute
+        ]
+        first = only or min(leaves, key=_likely_breadth, default=None)
+        where = [*self._scope, *(_to_sql(term) for term in self._terms if term is not first)]
+        if first is None:
+            return runs, runs.c.key, where
+        # Passing over one attribute's dense range is far quicker than probing it for every run.
+        driver = run_attributes.alias()
+        source = _JoinInOrder(driver, runs, driver.c.run == runs.c.key)
+        return source, driver.c.run, [_on_attribute(first, driver), *where]
+
     async def _fitting(self, keys: list[int]) -> list[int]:
         """As many of the runs as fit in one message, and at least one."""
-        sizes = dict(await self._database.scan(_SIZES(keys=as_list(keys))))
+        sizes: dict[int, int] = dict(await self._database.scan(_SIZES(keys=as_list(keys))))
         total = 0
         for count, key in enumerate(keys):
             total += sizes.get(key, 0)
@@ -123,14 +156,15 @@ class RunList:
                 return keys[:count]
         return keys
 
-    def _sort(self) -> tuple[sa.FromClause, list[tuple[_Expression, bool]]]:
+    def _sort(
+        self, source: sa.FromClause, key: _Expression
+    ) -> tuple[sa.FromClause, list[tuple[_Expression, bool]]]:
         """The columns to sort by, ending in the run's key, and the tables that have them."""
-        source = self._source
         sort: list[tuple[_Expression, bool]] = []
         for field, descending in self._order:
             if field.name == "create_time":
                 # Keys are in the order of creation, and nothing after them can matter.
-                return source, [*sort, (self._key, descending)]
+                return source, [*sort, (key, descending)]
             if field.is_attribute:
                 values = run_attributes.alias()
                 source = source.outerjoin(
@@ -139,7 +173,7 @@ class RunList:
                 sort += [(values.c.number, descending), (values.c.text, descending)]
             else:
                 sort.append((_column(field), descending))
-        return source, [*sort, (self._key, True)]
+        return source, [*sort, (key, True)]
 
 
 def _conjuncts(condition: Condition) -> list[Condition]:
@@ -203,7 +237,7 @@ def _directed(column: _Expression, descending: bool) -> _Expression:
 def _beyond(sort: list[tuple[_Expression, bool]], after: Sequence[Any]) -> _Expression:
     """The rows that sort after the one with these values."""
     (key, descending), last = sort[-1], after[-1]
-    beyond = key < last if descending else key > last
+    beyond: _Expression = key < last if descending else key > last
     for (column, descending), value in zip(sort[-2::-1], after[-2::-1], strict=True):
         if value is None:
             beyond = column.is_(None) & beyond

@@ -1,4 +1,5 @@
 import itertools
+import random
 import uuid
 
 import pytest
@@ -25,6 +26,17 @@ def filled(service):
         rest = {name: value for name, value in fields.items() if name != "lr"}
         service.create(run_id, parent, configs=configs, **rest)
     return parent
+
+
+@pytest.fixture(scope="module")
+def many(service):
+    """Runs with tied scores, and some (with a score of 0 here) that have none."""
+    parent = f"projects/p{uuid.uuid4().hex[:12]}/locations/here"
+    scores = random.Random(0).choices(range(30), k=90)
+    for number, score in enumerate(scores):
+        labels = {"third": str(number % 3)} | ({"score": str(score)} if score else {})
+        service.create(str(number), parent, labels=labels)
+    return parent, scores
 
 
 def page(service, parent, **fields):
@@ -156,6 +168,20 @@ def test_pages_are_stable_while_runs_are_added(service, parent, order):
 
     assert len(seen) == len(set(seen))
     assert set(before) <= set(seen)
+
+
+@pytest.mark.parametrize("size", [3, 40])
+@pytest.mark.parametrize("direction", ["", "desc"])
+@pytest.mark.parametrize("text", ["", "labels.third = 0"])
+def test_many_runs_page_in_the_order_of_a_number(service, many, size, direction, text):
+    parent, scores = many
+    wanted = [number for number in reversed(range(len(scores))) if not text or number % 3 == 0]
+    sign = -1 if direction else 1
+    wanted.sort(key=lambda number: sign * scores[number] if scores[number] else float("inf"))
+
+    query = {"filter": text, "order_by": f"labels.score {direction}", "page_size": size}
+
+    assert [int(run_id) for some in pages(service, parent, **query) for run_id in some] == wanted
 
 
 def test_filters_follow_updates(service, parent):

@@ -33,7 +33,7 @@ OPTIONS: dict[str, Any] = {
 
 
 async def connect(url: str) -> "asyncpg.Connection[asyncpg.Record]":
-    connection = await asyncpg.connect(url, **OPTIONS)
+    connection: asyncpg.Connection[asyncpg.Record] = await asyncpg.connect(url, **OPTIONS)
     await prepare(connection)
     return connection
 
