@@ -1,0 +1,78 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+# The heavy suites get an environment of their own, with the ML frameworks in it.
+FULL_VENV := .venv-full
+FULL := $(FULL_VENV)/bin
+WORKERS ?= 3
+PYTEST_FLAGS ?=
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+
+HEAVY := frameworks or kubernetes or tools or postgres or chaos
+# The suites that say what the stores do, whichever engine is under them.
+STORE_TESTS := tests/store tests/api tests/metrics tests/artifacts tests/access
+
+.PHONY: demo test test-full test-frameworks test-tools test-postgres test-kubernetes \
+	lint stubs bench full-environment constraints clean
+
+demo: $(VENV)/installed
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/installed
+	$(BIN)/pytest -n $(WORKERS) $(PYTEST_FLAGS) -m "not ($(HEAVY))"
+
+test-full: lint test test-postgres test-tools test-frameworks test-kubernetes
+
+test-frameworks: $(FULL_VENV)/installed
+	$(FULL)/pytest -n 2 $(PYTEST_FLAGS) -m "frameworks and not kubernetes"
+
+# Needs grpcurl, Node 22, Go, SeaweedFS and unshare: see .ci/run.
+test-tools: $(VENV)/installed clients/node/node_modules tests/compat/google_client/node_modules
+	$(BIN)/pytest -n $(WORKERS) $(PYTEST_FLAGS) -m "tools and not (frameworks or kubernetes)"
+
+# Starts its own server, from the initdb on PATH or Debian's.
+test-postgres: $(VENV)/installed
+	$(BIN)/pytest -n $(WORKERS) $(PYTEST_FLAGS) -m "postgres and not (kubernetes or chaos)"
+	$(BIN)/pytest -n $(WORKERS) $(PYTEST_FLAGS) -m "not ($(HEAVY))" --engine postgres $(STORE_TESTS)
+
+# Uses the cluster that KUBECONFIG names, and the images MLRUN_TEST_IMAGE and MLRUN_TEST_HELPER_IMAGE.
+test-kubernetes: $(FULL_VENV)/installed
+	$(FULL)/pytest -n $(WORKERS) $(PYTEST_FLAGS) -m "kubernetes and not chaos"
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/generate_stubs.py --check
+	$(BIN)/buf lint
+	scripts/check_breaking.sh $(BIN)/buf
+
+stubs: $(VENV)/installed
+	$(BIN)/python scripts/generate_stubs.py
+
+bench: $(VENV)/installed
+	$(BIN)/python -m benchmarks $(ONLY)
+
+full-environment: $(FULL_VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt requirements/dev.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -c constraints.txt -r requirements/dev.txt
+	touch $@
+
+$(FULL_VENV)/installed: pyproject.toml constraints.txt requirements/dev.txt requirements/frameworks.txt
+	$(PYTHON) -m venv $(FULL_VENV)
+	$(FULL)/pip install --quiet -c constraints.txt -r requirements/dev.txt -r requirements/frameworks.txt
+	touch $@
+
+%/node_modules: %/package-lock.json
+	npm ci --ignore-scripts --no-audit --no-fund --prefix $*
+	touch $@
+
+# Pins whatever the full environment has now.
+constraints: $(FULL_VENV)/installed
+	$(FULL)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+
+clean:
+	rm -rf $(VENV) $(FULL_VENV) .tools build dist
