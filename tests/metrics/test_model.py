@@ -13,7 +13,7 @@ from mlrun_service.control.curves import Curve, snapshots
 from mlrun_service.control.metric_commit import Delivery, MetricCommit
 from mlrun_service.runs.series import Written
 from mlrun_service.runs.series.blocks import pack, unpack
-from mlrun_service.runs.series.curves import Window
+from mlrun_service.runs.series.curves import Window, stretches
 from mlrun_service.runs.series.points import NO_STEP, Columns
 from mlrun_service.runs.series.reports import Report
 from mlrun_service.store.metrics import MetricStore
@@ -117,6 +117,17 @@ async def test_a_trickle_ends_up_in_few_blocks_and_forgetting_removes_all(store)
     assert not (await store.series(uid))
     assert not (await store.blocks(uid, [1]))
     assert not await store.runs_with_backlog()
+
+
+async def test_steps_rewritten_far_apart_leave_the_blocks_between_them_intact(store):
+    for steps in (*np.arange(50_000).reshape(10, -1), np.array([3]), np.array([49_000])):
+        await commit(store, "uid", [Written("a", 0, 0, "", steps, steps / len(steps), steps)])
+
+    points, summary, blocks = await read(store, "uid", Window())
+    [series] = await store.series("uid")
+    intact = [bool(each.intact) for each in stretches(series, blocks, Window())]
+    assert intact == [False, *[True] * 8, False]
+    assert (points[3], points[49_000], summary.count) == ((3, 3), (49_000, 49_000), 50_000)
 
 
 integers = st.integers(-(2**53), 2**53) | st.integers(-300, 300)

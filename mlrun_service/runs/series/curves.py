@@ -1,9 +1,11 @@
 """Works out a series' curve from its log, a stretch at a time, so that memory stays bounded."""
 
-from collections.abc import Sequence
+from bisect import bisect
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-from mlrun_service.runs.series.blocks import Block, unpack
+from mlrun_service.runs.series.blocks import FULL, Block, unpack
 from mlrun_service.runs.series.points import Columns
 from mlrun_service.runs.series.series import Series
 from mlrun_service.runs.series.tally import Tally
@@ -84,6 +86,8 @@ def stretches(series: Series, blocks: Sequence[Block], window: Window) -> list[S
         if (low := max(tally.first_step, window.min_step)) <= high:
             pieces.append(Piece(source, start, tally, low, high))
 
+    borders = sorted(piece.low for piece in pieces if piece.source.size >= FULL)
+    pieces = [part for piece in pieces for part in _split_if_scattered(piece, borders)]
     groups: list[list[Piece]] = []
     reach = 0
     for piece in sorted(pieces, key=lambda piece: piece.low):
@@ -94,3 +98,16 @@ def stretches(series: Series, blocks: Sequence[Block], window: Window) -> list[S
             groups.append([piece])
             reach = piece.high
     return [Stretch(sorted(group, key=lambda piece: piece.start)) for group in groups]
+
+
+def _split_if_scattered(piece: Piece, borders: list[int]) -> Iterator[Piece]:
+    """A few steps written far apart must not tie every full block between them into one stretch."""
+    within = borders[bisect(borders, piece.low) : bisect(borders, piece.high)]
+    if piece.source.size >= FULL or not within:
+        yield piece
+        return
+    points = piece.points({}).by_step()
+    for start, end in pairwise([0, *points.steps.searchsorted(within).tolist(), points.size]):
+        if start < end:
+            tally = Tally.of(part := points.take(slice(start, end)))
+            yield Piece(part, piece.start, tally, tally.first_step, tally.last_step)
