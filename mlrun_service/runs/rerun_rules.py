@@ -1,10 +1,11 @@
 """What a rerun takes from the run that it repeats."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_api.v1.runs_pb2 import RerunMachineLearningRunRequest
 from mlrun_api.v1.spec_pb2 import Code
+from mlrun_service.runs.attempts import current_attempt, is_prepared
 from mlrun_service.runs.errors import FailedPrecondition, quoted, suggest
 from mlrun_service.runs.hidden import Hidden
 from mlrun_service.runs.phases import is_managed
@@ -28,7 +29,10 @@ def plan_rerun(
         run_group=origin.run_group,
         labels=origin.labels,
     )
-    run.configs.user_configs.update({**origin.configs.user_configs, **request.user_configs})
+    # Not those that the program reported, which the rerun must report for itself.
+    attempt = current_attempt(origin)
+    configs = attempt.user_configs if is_prepared(attempt) else origin.configs.user_configs
+    run.configs.user_configs.update({**configs, **request.user_configs})
     spec = run.spec
     spec.image = request.image or spec.image
     spec.secrets.update(hidden.secrets)
@@ -38,7 +42,7 @@ def plan_rerun(
         spec.code.git.password = password
     if spec.HasField("code"):
         _pin(spec.code, origin)
-    return run, [*_about_files(run, origin), *_about_new_configs(origin, request)]
+    return run, [*_about_files(run, origin), *_about_new_configs(configs, request.user_configs)]
 
 
 def _pin(code: Code, origin: Run) -> None:
@@ -69,8 +73,10 @@ def _about_files(run: Run, origin: Run) -> Iterator[str]:
     )
 
 
-def _about_new_configs(origin: Run, request: RerunMachineLearningRunRequest) -> Iterator[str]:
+def _about_new_configs(known: Mapping[str, str], given: Mapping[str, str]) -> Iterator[str]:
     """A mistyped key would repeat the run unchanged."""
-    known = origin.configs.user_configs
-    if known and (new := sorted(set(request.user_configs) - set(known))):
-        yield f"The earlier run had no config {quoted(new[0])}. {suggest(new[0], known)}"
+    if known and (new := sorted(set(given) - set(known))):
+        yield (
+            f"The earlier run was launched with no config {quoted(new[0])}."
+            f" {suggest(new[0], known)}"
+        )

@@ -40,6 +40,8 @@ class Sweep:
     name: str
     metric: str
     maximize: bool
+    # The configs that it searches.
+    varied: list[str]
     # How many runs it should have; more than it has if its launch was interrupted.
     size: int
     # Those that completed with a finite value, best first, and then the others.
@@ -57,13 +59,6 @@ class Sweep:
     @property
     def best(self) -> Run | None:
         return self.runs[0] if self.runs and self.is_ranked(self.runs[0]) else None
-
-    @property
-    def varied(self) -> list[str]:
-        """The configs that differ among its runs."""
-        configs = [run.configs.user_configs for run in self.runs]
-        keys = sorted({key for each in configs for key in each})
-        return [key for key in keys if len({each.get(key) for each in configs}) > 1]
 
 
 class AsyncSweeps(Api):
@@ -111,6 +106,7 @@ class AsyncSweeps(Api):
         notes = {
             "metric": _goal(minimize, maximize),
             "maximize": bool(maximize),
+            "varied": list(dimensions),
             "size": len(plan),
             "plan": _fingerprint(template, (search, seed if trials else None)),
         }
@@ -254,10 +250,22 @@ def _fetched_code(run: Run) -> Code | None:
 
 def _notes(run: Run) -> dict[str, Any]:
     """Anyone may have edited the annotation."""
-    with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
+    with contextlib.suppress(ValueError, TypeError, KeyError, OverflowError, RecursionError):
         notes = json.loads(run.annotations.get(_ANNOTATION, ""))
-        return {**notes, "metric": str(notes["metric"]), "size": int(notes["size"])}
+        varied = [str(key) for key in notes["varied"]]
+        return {
+            **notes,
+            "metric": str(notes["metric"]),
+            "varied": varied,
+            "size": int(notes["size"]),
+        }
     return {}
+
+
+def _differing_configs(runs: list[Run]) -> list[str]:
+    configs = [run.configs.user_configs for run in runs]
+    keys = sorted({key for each in configs for key in each})
+    return [key for key in keys if len({each[key] for each in configs if key in each}) > 1]
 
 
 def _ranked(name: str, runs: Iterable[Run], minimize: str = "", maximize: str = "") -> Sweep:
@@ -267,7 +275,8 @@ def _ranked(name: str, runs: Iterable[Run], minimize: str = "", maximize: str = 
         notes |= {"metric": metric, "maximize": bool(maximize)}
     size = max(notes.get("size", 0), len(runs))
     metric = notes.get("metric") or DEFAULT_METRIC
-    sweep = Sweep(name, metric, bool(notes.get("maximize")), size, runs)
+    varied = notes.get("varied") or _differing_configs(runs)
+    sweep = Sweep(name, metric, bool(notes.get("maximize")), varied, size, runs)
     sign = -1 if sweep.maximize else 1
     runs.sort(key=lambda run: sign * (sweep.value(run) or 0) if sweep.is_ranked(run) else math.inf)
     return sweep

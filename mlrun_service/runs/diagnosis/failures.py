@@ -12,7 +12,8 @@ from mlrun_service.runs.diagnosis.tracebacks import Ending, read_ending
 # Libraries go on printing while Python shuts down.
 _LINES_AFTER_UNCAUGHT = 100
 _LINES_AFTER_CAUGHT = 3
-_LINES_SEARCHED = 10
+# Further back, a warning would pass for the cause.
+_LINES_SEARCHED = 4
 
 _BY_OUTCOME = {
     Attempt.FAILED: Explanation.EXIT_CODE,
@@ -143,8 +144,8 @@ def _advise_from_output(failure: Failure, has_peers: bool) -> Advice | None:
     if not (failure.error and traceback):
         if failure.signal not in ("", "SIGABRT", "SIGBUS"):
             return None  # It had no chance to say why.
-        last = reversed([*failure.ending.lines[-_LINES_SEARCHED:], failure.sentence])
-        return _recognize(remedies.IN_OUTPUT, *last)
+        last = [line for line in failure.ending.lines if line][-_LINES_SEARCHED:]
+        return _recognize(remedies.IN_OUTPUT, failure.sentence, *reversed(last))
     if advice := _recognize(remedies.IN_OUTPUT, failure.error, traceback.messages):
         return advice
     if traceback.blames_a_peer and (has_peers or traceback.rank is not None):

@@ -113,7 +113,7 @@ IN_OUTPUT = (
     _remedy(
         "FILE_NOT_FOUND",
         r"can't open file ('.{1,300}?')|No such file or directory: ('.{1,300}?')"
-        r"|FileNotFoundError|No such file or directory",
+        r"|FileNotFoundError(?!: \[Errno)|No such file or directory",
         "Check that {0} exists where the replica runs. Relative paths start from {place}.",
     ),
     _remedy(

@@ -19,6 +19,10 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def clip(text: str, most: int = _LINE_CHARS) -> str:
+    """One short line that is harmless to a terminal."""
+    text = _CONTROLS.sub(
+        lambda match: f"\\x{ord(match[0]):02x}", text[: most + 1].replace("\n", " ")
+    )
     return text if len(text) <= most else f"{text[: most - 3]}..."
 
 
@@ -39,10 +43,12 @@ def render(
     parts = [explanation.summary]
     for title, lines in sections.items():
         if lines:
-            parts.append("\n".join([f"{title}:", *(f"  {clip(line)}" for line in lines)]))
+            parts.append("\n".join([clip(f"{title}:"), *(f"  {clip(line)}" for line in lines)]))
     if suggestions := explanation.suggestions[:_SUGGESTIONS]:
-        parts.append("\n".join(["What to try:", *(f"  - {each}" for each in suggestions)]))
-    return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", "\n\n".join(parts))
+        parts.append(
+            "\n".join(["What to try:", *(f"  - {clip(each, 1000)}" for each in suggestions)])
+        )
+    return "\n\n".join(parts)
 
 
 def _attempt_lines(attempts: Sequence[EarlierAttempt]) -> Iterator[str]:

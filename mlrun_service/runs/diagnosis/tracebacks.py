@@ -113,7 +113,7 @@ class Ending(NamedTuple):
 
     @property
     def lines_after_traceback(self) -> int:
-        return max(len(self.lines) - self.traceback.end, 0) if self.traceback else 0
+        return sum(map(bool, self.lines[self.traceback.end :])) if self.traceback else 0
 
 
 def read_ending(output: str) -> Ending:
@@ -127,10 +127,19 @@ def read_ending(output: str) -> Ending:
             rank, code = int(root[1]), int(root[2])
         del lines[wrappers[-1].start :]
         found = [each for each in found if each.start < len(lines) and each not in wrappers]
-    if code < 0:
-        # The other ranks only saw it die.
-        found = [each for each in found if each.rank in (None, rank) and not each.blames_a_peer]
-    return Ending(lines if any(lines) else [], _choose(found, rank), rank, max(-code, 0))
+    # If a signal killed that rank, the others only saw it die.
+    own = [each for each in found if each.rank in (None, rank) and not each.blames_a_peer]
+    chosen = _choose(own if code < 0 else found, rank)
+    _blank_other_ranks(lines, found, chosen.rank if chosen else rank)
+    return Ending(lines if any(lines) else [], chosen, rank, max(-code, 0))
+
+
+def _blank_other_ranks(lines: list[str], found: list[Traceback], kept: int | None) -> None:
+    """Only tracebacks carry a rank's prefix, and theirs are echoes of the one that is kept."""
+    others = {str(each.rank) for each in found if each.rank not in (None, kept)}
+    for number, line in enumerate(lines if others else ()):
+        if (prefix := _PREFIX.match(line)) and prefix[2] in others:
+            lines[number] = ""
 
 
 def _choose(found: list[Traceback], first_rank: int | None) -> Traceback | None:

@@ -14,6 +14,8 @@ from mlrun_client.cli.options import Session
 from mlrun_client.cli.output import as_dict, print_json, print_table, say, shorten
 from mlrun_client.sweeps import DEFAULT_PARALLELISM, Sweep, new_name
 
+_CONFIG_COLUMNS = 12
+
 _minimize = click.option(
     "--minimize", metavar="METRIC", default="", help="Rank by its last value. [default: loss]"
 )
@@ -172,7 +174,7 @@ def _print_sweep(session: Session, sweep: Sweep) -> None:
         best = {"best": sweep.best.name} if sweep.best else {}
         print_json(about | best | {"machineLearningRuns": [as_dict(run) for run in sweep.runs]})
         return
-    varied = sweep.varied
+    varied = sweep.varied[:_CONFIG_COLUMNS]
     print_table(
         ["RANK", "RUN", "PHASE", sweep.metric, *varied, "TIME"],
         (

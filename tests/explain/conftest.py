@@ -1,0 +1,3 @@
+from tests.client.conftest import client, ctl, own_settings
+
+__all__ = ["client", "ctl", "own_settings"]
