@@ -74,6 +74,10 @@ class Link:
         self._frozen = set()
         threading.Thread(target=self._accept, daemon=True).start()
 
+    @property
+    def is_in_use(self):
+        return bool(self._sockets)
+
     def cut(self):
         for each in list(self._sockets):
             with contextlib.suppress(OSError):

@@ -1,24 +1,30 @@
 """Trouble on the way to the API server delays runs, and never fails or misreports one."""
 
 import asyncio
+import dataclasses
 import time
 import urllib.error
 import urllib.request
 
 import pytest
 
+from mlrun_service.backends.base import BackendHost, BackendUnavailable, LaunchInputs
+from mlrun_service.backends.kubernetes import KubernetesBackend
 from mlrun_service.backends.kubernetes.api import Api
 from mlrun_service.backends.kubernetes.kubeconfig import Site
 from mlrun_service.backends.kubernetes.watch import Watch
 from tests.contract.programs import HANG, outcomes
 from tests.kubernetes.support import (
+    INSTALLATION,
     UNTIL_GATE_OPENS,
     Link,
     gaps,
     open_gate,
+    plan_of,
     wait_for_reason,
     wait_until_active,
 )
+from tests.support.cluster import HELPER_IMAGE, IMAGE
 from tests.support.service import Run
 from tests.support.waiting import wait_for
 
@@ -222,7 +228,8 @@ async def test_a_watch_from_an_ancient_version_catches_up(harness):
     async def credentials():
         return admin.credentials
 
-    api, mirror, changes = Delayed(Site(harness.namespace, "", ""), credentials), Names(), []
+    api = Delayed(Site(harness.namespace, "", ""), credentials, lambda: None)
+    mirror, changes = Names(), []
     watch = Watch(api, "secrets", {}, mirror, lambda: changes.append(watch.problem))
     task = asyncio.create_task(watch.run())
     async with asyncio.timeout(60):
@@ -232,3 +239,60 @@ async def test_a_watch_from_an_ancient_version_catches_up(harness):
     await api.close()
 
     assert changes == []
+
+
+async def test_another_replica_takes_over_and_the_old_leader_changes_nothing(harness, monkeypatch):
+    """Promise launch-once. The new leader has none of the old one's files."""
+    monkeypatch.setenv("MLRUN_HELPER_IMAGE", HELPER_IMAGE)
+    leader = "old"
+
+    def replica(name):
+        def check_leading():
+            if leader != name:
+                raise BackendUnavailable("deposed")
+
+        host = BackendHost(
+            INSTALLATION, harness.scratch / name, lambda _: None, None, check_leading
+        )
+        return KubernetesBackend(
+            host, kubeconfig=harness.kubeconfig, context=None, namespaces=[], policy_file=None
+        )
+
+    old, new = replica("old"), replica("new")
+    plan = plan_of(image=IMAGE, command=["sleep", "600"])
+    try:
+        placed = await old.launch(plan, LaunchInputs())
+        leader, plan = "new", dataclasses.replace(plan, site=placed.site)
+        with pytest.raises(BackendUnavailable, match="deposed"):
+            await old.release(plan.key)
+        assert not (await new.observe(plan)).absent
+        assert await new.launch(plan, LaunchInputs()) == placed
+        await new.release(plan.key)
+        assert (await new.observe(plan)).absent
+    finally:
+        await old.close()
+        await new.close()
+
+
+async def test_an_idle_cluster_is_left_alone_until_it_is_needed_again(harness, link, monkeypatch):
+    monkeypatch.setenv("MLRUN_HELPER_IMAGE", HELPER_IMAGE)
+    monkeypatch.setattr("mlrun_service.backends.kubernetes.backend._IDLE_SECONDS", 0)
+    backend = KubernetesBackend(
+        BackendHost(INSTALLATION, harness.scratch, lambda _: None, None),
+        kubeconfig=harness.write_kubeconfig("linked", server=link.server),
+        context=None,
+        namespaces=[],
+        policy_file=None,
+    )
+    try:
+        for number in (1, 2):
+            plan = plan_of(number=number, image=IMAGE, command=["sleep", "600"])
+            await backend.launch(plan, LaunchInputs())
+            assert await backend.list_attempts() == {plan.key}
+            assert link.is_in_use
+            await backend.release(plan.key)
+            async with asyncio.timeout(60):
+                while await backend.list_attempts() or link.is_in_use:
+                    await asyncio.sleep(0.1)
+    finally:
+        await backend.close()

@@ -30,7 +30,8 @@ class Mutate(http.server.BaseHTTPRequestHandler):
         else:
             patch = []
         encoded = base64.b64encode(json.dumps(patch).encode()).decode()
-        review["response"] = dict(uid=request["uid"], allowed=True, patchType="JSONPatch", patch=encoded)
+        review["response"] = dict(uid=request["uid"], allowed=True)
+        review["response"].update(patchType="JSONPatch", patch=encoded)
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps(review).encode())

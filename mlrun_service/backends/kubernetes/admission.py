@@ -46,7 +46,7 @@ class KubernetesAdmission:
 
     def check(self, run: RunName, spec: RunSpec) -> list[str]:
         try:
-            self.site_for(spec)
+            self.site_for(run, spec)
         except NoCluster as error:
             raise FailedPrecondition(
                 f"This run needs Kubernetes. {error} To run the command on the service's machine"
@@ -77,22 +77,29 @@ class KubernetesAdmission:
             secrets=dict.fromkeys(plan.spec.secrets, ""),
             time_limit=plan.spec.timeout.ToNanoseconds() / 1e9 or None,
         )
-        namespace = self.site_for(plan.spec).namespace
+        namespace = self.site_for(plan.run, plan.spec).namespace
         manifests = attempt_manifests(self._installation, namespace, self._policy, plan, inputs)
         return yaml.dump_all(manifests, Dumper=Dumper, sort_keys=False, allow_unicode=True)
 
-    def site_for(self, spec: RunSpec) -> Site:
+    def site_for(self, run: RunName, spec: RunSpec) -> Site:
         """Where a run that has not started yet would go."""
         default = self._kubeconfig.default_site()
-        allowed = self._namespaces or [default.namespace]
-        namespace = spec.kubernetes.namespace or allowed[0]
-        if namespace not in allowed:
-            raise _denied(
-                f"{_OPTIONS}.namespace",
-                f"this service may not use {quoted(namespace)}. {suggest(namespace, allowed)}",
-                "start the service with another --namespace",
-            )
-        return default._replace(namespace=namespace)
+        return default._replace(namespace=self.choose_namespace(run, spec.kubernetes.namespace))
+
+    def choose_namespace(self, run: RunName, asked: str) -> str:
+        """The one asked for, or the default. Raises PermissionDenied."""
+        if projects := self._policy.projects:
+            allowed = projects.get(run.project, projects.get("*", ()))
+            user, remedy = f"project {run.project}", "list it under `projects` in the policy"
+        else:
+            allowed = self._namespaces or [self._kubeconfig.default_site().namespace]
+            user, remedy = "this service", "start the service with another --namespace"
+        if not allowed:
+            raise _denied(f"{_OPTIONS}.namespace", f"{user} has no namespace.", remedy)
+        if asked and asked not in allowed:
+            problem = f"{user} may not use {quoted(asked)}. {suggest(asked, allowed)}"
+            raise _denied(f"{_OPTIONS}.namespace", problem, remedy)
+        return asked or allowed[0]
 
 
 def check_spec(spec: RunSpec, policy: Policy) -> None:

@@ -43,8 +43,14 @@ class ApiError(BackendUnavailable):
 class Api:
     """Paths are relative to the namespace, such as `jobs` or `pods/NAME/log`."""
 
-    def __init__(self, site: Site, load_credentials: Callable[[], Awaitable[Credentials]]) -> None:
+    def __init__(
+        self,
+        site: Site,
+        load_credentials: Callable[[], Awaitable[Credentials]],
+        check_leading: Callable[[], None],
+    ) -> None:
         self.site = site
+        self._check_leading = check_leading
         self._load_credentials = load_credentials
         self._credentials: asyncio.Future[Credentials] | None = None
         # Only calls are limited, so no number of open streams can hold one up.
@@ -120,6 +126,7 @@ class Api:
         self, path: str, query: Sequence[tuple[str, str]], protocol: str
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
         credentials = await self._current_credentials()
+        self._check_leading()
         with self._translated_errors(credentials):
             async with self._session.ws_connect(
                 self._url(credentials, path),
@@ -142,6 +149,8 @@ class Api:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         for may_renew in (True, False):
             credentials = await self._current_credentials()
+            if method != "GET":
+                self._check_leading()
             with self._translated_errors(credentials):
                 async with self._session.request(
                     method,

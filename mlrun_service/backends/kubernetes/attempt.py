@@ -61,6 +61,12 @@ class Attempt:
     def all_gone(self) -> bool:
         return not (any(self.live_jobs()) or any(self.live_pods()))
 
+    @property
+    def has_begun(self) -> bool:
+        """A trainer has started, which none does until every Job has its pods."""
+        started = any(pod.start_time for pod in self.pods.values())
+        return started or any(job.completed for job in self.jobs.values())
+
     def next_change(self, replica: str = "") -> asyncio.Event:
         """Is set when the replica, or without one the attempt, may look different."""
         return self._changes[replica]

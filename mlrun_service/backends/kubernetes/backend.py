@@ -3,7 +3,7 @@
 import asyncio
 import importlib
 import logging
-import re
+import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from functools import cached_property
@@ -25,7 +25,7 @@ from mlrun_service.backends.kubernetes.admission import KubernetesAdmission, che
 from mlrun_service.backends.kubernetes.kubeconfig import Kubeconfig, Site
 from mlrun_service.backends.kubernetes.ledger import Ledger
 from mlrun_service.backends.kubernetes.manifests import attempt_manifests, checkpoint_removal_job
-from mlrun_service.backends.kubernetes.policy import load_policy
+from mlrun_service.backends.kubernetes.policy import check_namespace, load_policy
 from mlrun_service.runs.errors import ServiceError
 from mlrun_service.runs.observation import Observation
 
@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from mlrun_service.backends.kubernetes.cluster import Cluster
 
 logger = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 300
+_REVISIT_SECONDS = 6 * 3600
 
 
 class KubernetesBackend:
@@ -49,15 +52,14 @@ class KubernetesBackend:
     ) -> None:
         """Raises ValueError for a bad namespace or policy."""
         for namespace in namespaces:
-            if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", namespace):
-                raise ValueError(
-                    f"{namespace!r} is not a namespace. Use lower-case letters, digits and '-'."
-                )
+            check_namespace("--namespace", namespace)
         self._host = host
         self._kubeconfig = Kubeconfig(kubeconfig, context)
         self._policy = load_policy(policy_file)
         self._clusters: dict[Site, Cluster] = {}
-        self._sightings: dict[AttemptKey, Site] = {}  # attempts that the ledger does not have
+        self._last_use: dict[Site, float] = {}
+        self._next_visit: dict[Site, float] = {}
+        self._sightings: dict[AttemptKey, Site] = {}  # for attempts that the ledger lacks
         self.admission = KubernetesAdmission(
             host.installation, self._kubeconfig, namespaces, self._policy
         )
@@ -77,7 +79,9 @@ class KubernetesBackend:
         try:
             # The policy may have changed since the run was accepted.
             check_spec(plan.spec, self._policy)
-            site = self._site_of(plan) or self.admission.site_for(plan.spec)
+            site = self._site_of(plan) or self.admission.site_for(plan.run, plan.spec)
+            if self._policy.projects:
+                self.admission.choose_namespace(plan.run, site.namespace)
         except ServiceError as error:
             raise LaunchRejected(str(error)) from None
         if plan.spec.kubernetes.namespace not in ("", site.namespace):
@@ -89,17 +93,12 @@ class KubernetesBackend:
         )
         cluster = await self._cluster(site)
         await cluster.namespace.in_sync()
-        self._ledger.enter(plan.key, site)
-        if claim := self._policy.options(plan.spec).checkpoint_claim:
-            self._ledger.enter_claim(plan.key.uid, claim, site)
-        workload = await cluster.launch(plan, manifests)
-        self._ledger.mark_launched(plan.key)
-        return Placement(str(site), workload)
+        self._enter(plan, site)
+        return Placement(str(site), await cluster.launch(plan, manifests))
 
     async def observe(self, plan: AttemptPlan) -> Observation:
-        if not (cluster := await self._cluster_of(plan)):
-            return Observation()
-        return await cluster.namespace.observe(plan, half_made=plan.key in self._ledger.half_made)
+        cluster = await self._cluster_of(plan)
+        return await cluster.namespace.observe(plan) if cluster else Observation()
 
     async def stop(self, plan: AttemptPlan) -> None:
         if cluster := await self._cluster_of(plan):
@@ -132,16 +131,25 @@ class KubernetesBackend:
         self._ledger.strike_claims(uid)
 
     async def list_attempts(self) -> set[AttemptKey]:
-        found = self._ledger.attempts()
+        await self._leave_idle_clusters()
         for site in list(self._ledger.sites):
+            # A cluster that is out of use is seldom asked: that may run its login plugin.
+            if site not in self._clusters and time.monotonic() < self._next_visit.get(site, 0):
+                continue
+            cluster = self._clusters.get(site) or await self._cluster(site)
             try:
-                keys = await (await self._cluster(site)).list_attempts()
+                self._sightings.update(dict.fromkeys(await cluster.list_attempts(), site))
             except BackendUnavailable as error:  # one lost cluster must not shield the others
                 logger.info("Cannot look for orphans in %s: %s", site, error)
-                continue
-            self._sightings.update(dict.fromkeys(keys, site))
-            found |= keys
-        return found
+        return self._ledger.attempts() | set(self._sightings)
+
+    async def _leave_idle_clusters(self) -> None:
+        for site, cluster in list(self._clusters.items()):
+            busy = cluster.is_watched and cluster.namespace.attempts
+            if not busy and time.monotonic() - self._last_use[site] > _IDLE_SECONDS:
+                del self._clusters[site]
+                self._next_visit[site] = time.monotonic() + _REVISIT_SECONDS
+                await cluster.close()
 
     def _site_of(self, plan: AttemptPlan) -> Site | None:
         return self._ledger.site_of(plan.key) or (Site.parse(plan.site) if plan.site else None)
@@ -153,9 +161,13 @@ class KubernetesBackend:
         if not self._ledger.site_of(plan.key):  # another replica of the service may have made it
             await cluster.namespace.in_sync()
             if cluster.namespace.attempt(plan):
-                self._ledger.enter(plan.key, site)
-                self._ledger.mark_launched(plan.key)
+                self._enter(plan, site)
         return cluster
+
+    def _enter(self, plan: AttemptPlan, site: Site) -> None:
+        self._ledger.enter(plan.key, site)
+        if claim := self._policy.options(plan.spec).checkpoint_claim:
+            self._ledger.enter_claim(plan.key.uid, claim, site)
 
     async def _cluster(self, site: Site) -> "Cluster":
         if site not in self._clusters:
@@ -164,4 +176,5 @@ class KubernetesBackend:
 
         if site not in self._clusters:
             self._clusters[site] = Cluster(self._host, self._kubeconfig, site)
+        self._last_use[site] = time.monotonic()
         return self._clusters[site]

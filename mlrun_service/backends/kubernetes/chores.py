@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from mlrun_service.backends.base import AttemptPlan, BackendHost, BackendUnavailable, LaunchRejected
 from mlrun_service.backends.kubernetes import names
-from mlrun_service.backends.kubernetes.api import Api
+from mlrun_service.backends.kubernetes.api import Api, ApiError
 from mlrun_service.backends.kubernetes.attempt import Attempt
 from mlrun_service.backends.kubernetes.names import Json
 from mlrun_service.backends.kubernetes.objects import Note, Pod
@@ -31,7 +31,14 @@ async def stop_pod(api: Api, put: Put, pod: Pod, *, force: bool = False) -> None
     # that holds the outputs, the launcher stops the trainer when it sees the annotation.
     if force or not (pod.start_time and pod.keeps_outputs):
         patch["spec"] = {"activeDeadlineSeconds": 1}
-    if item := await api.patch(f"pods/{pod.name}", patch):
+    try:
+        item = await api.patch(f"pods/{pod.name}", patch)
+    except ApiError as error:
+        if error.status not in (400, 403, 422):
+            raise
+        await api.delete(f"pods/{pod.name}", pod.uid)  # some policy forbids the gentler way
+        return
+    if item:
         if not item["spec"].get("nodeName"):
             await api.delete(f"pods/{pod.name}", pod.uid)
         put("pods", item)

@@ -32,14 +32,20 @@ class Cluster:
         self._site = site
         self._quota_refusals: dict[AttemptKey, tuple[float, str]] = {}
         scratch = host.directory / "credentials"
-        self._api = Api(site, lambda: load_credentials(kubeconfig, site, scratch))
+        self._api = Api(
+            site, lambda: load_credentials(kubeconfig, site, scratch), host.check_leading
+        )
 
     @cached_property
     def namespace(self) -> Namespace:
         return Namespace(self._api, self._host)
 
+    @property
+    def is_watched(self) -> bool:
+        return "namespace" in vars(self)
+
     async def close(self) -> None:
-        if "namespace" in vars(self):
+        if self.is_watched:
             await self.namespace.close()
         await self._api.close()
 
@@ -88,7 +94,7 @@ class Cluster:
                 raise
 
     async def list_attempts(self) -> set[AttemptKey]:
-        if "namespace" in vars(self):
+        if self.is_watched:
             await self.namespace.in_sync()
             return {key for key, each in self.namespace.attempts.items() if not each.released}
         query = {"labelSelector": names.selector({names.INSTALLATION: self._host.installation})}

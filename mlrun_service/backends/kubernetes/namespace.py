@@ -60,12 +60,13 @@ class Namespace:
                 self._chores.review(attempt, pod)
         return attempt
 
-    async def observe(self, plan: AttemptPlan, *, half_made: bool) -> Observation:
+    async def observe(self, plan: AttemptPlan) -> Observation:
         await self.in_sync()
         if not (attempt := self.attempt(plan)):
             return Observation()
-        if half_made and not all(map(attempt.job, plan.spec.roles)):
-            return Observation()  # a Job that is yet to be created was not deleted
+        if not all(map(attempt.job, plan.spec.roles)) and not attempt.has_begun:
+            # Its launch was cut short. The missing Jobs are yet to be made, and were not deleted.
+            return Observation()
         verdicts = await self.verdicts(attempt, plan.replicas)
         waiting = next((each.waiting for each in verdicts if each.waiting), None)
         return Observation([each.replica for each in verdicts], waiting)
@@ -83,7 +84,7 @@ class Namespace:
             if doubts <= attempt.confirmed:
                 break
             await self.refresh(attempt.key)
-            checked = doubts
+            checked = set(doubts)
         ended = (each for each in verdicts if each.replica.state == Replica.ENDED)
         attempt.endings.update((each.replica.name, each) for each in ended)
         return verdicts

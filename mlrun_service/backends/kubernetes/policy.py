@@ -1,6 +1,7 @@
 """The operator's defaults, limits and allowances."""
 
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -26,6 +27,7 @@ class Policy:
     default_resources: Mapping[str, Decimal] = field(default_factory=dict)
     max_replicas: int | None = None
     max_resources: Mapping[str, Decimal] = field(default_factory=dict)
+    projects: Mapping[str, Sequence[str]] = field(default_factory=dict)  # to their namespaces
     privileged: bool = False
     host_paths: Sequence[str] = ()
     # These three hold shell-style patterns.
@@ -54,6 +56,11 @@ def load_policy(file: Path | None) -> Policy:
     return Policy(**settings)
 
 
+def check_namespace(where: str, name: str) -> None:
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+        raise ValueError(f"{where}: {name!r} is no namespace. Use a-z, 0-9 and '-'.")
+
+
 def _read(file: Path) -> dict[str, Any]:
     import yaml
 
@@ -70,7 +77,7 @@ def _settings(document: object) -> dict[str, Any]:
     scalars = {"helper_image": _text, "output_hold_seconds": _count, "run_as_user": _count}
     lists = ("host_paths", "service_accounts", "secrets", "priority_classes")
     option_names = set(KubernetesOptions.DESCRIPTOR.fields_by_name) - {"namespace"}
-    top = _mapping("the top level", document, [*scalars, "defaults", "limits", "allow"])
+    top = _mapping("the top level", document, [*scalars, "projects", "defaults", "limits", "allow"])
     defaults = _mapping("defaults", top.get("defaults"), ["resources", *option_names])
     limits = _mapping("limits", top.get("limits"), ["replicas", "resources"])
     allow = _mapping("allow", top.get("allow"), ["privileged", *lists])
@@ -79,6 +86,7 @@ def _settings(document: object) -> dict[str, Any]:
         **{name: read(name, top[name]) for name, read in scalars.items() if name in top},
         **{name: _texts(f"allow.{name}", allow[name]) for name in lists if name in allow},
         "default_resources": _resources("defaults.resources", defaults.pop("resources", None)),
+        "projects": _projects(top.get("projects")),
         "default_options": _options(defaults),
         "max_resources": _resources("limits.resources", limits.get("resources")),
         "privileged": _flag("allow.privileged", allow.get("privileged", "false")),
@@ -135,6 +143,15 @@ def _resources(where: str, value: object) -> dict[str, Decimal]:
         return parse_resources(texts)
     except ValueError as error:
         raise ValueError(f"{where}: {error}") from None
+
+
+def _projects(value: object) -> dict[str, list[str]]:
+    projects = {}
+    for project, listed in _mapping("projects", value).items():
+        projects[project] = _texts(f"projects.{project}", listed)
+        for namespace in projects[project]:
+            check_namespace(f"projects.{project}", namespace)
+    return projects
 
 
 def _options(defaults: dict[str, Any]) -> KubernetesOptions:

@@ -18,9 +18,15 @@ fi
 domain=$(hostname -d)
 for group in $mlrun_peers; do
   for index in $(seq 0 $((${group#*:} - 1))); do
-    tries=0
-    until [ -s /.mlrun-signals/go ] || nslookup "${group%:*}-$index.$domain" | grep -q '^Name:'; do
-      if [ $((tries += 1)) -lt 25 ]; then sleep 0.2; else sleep 1; fi
+    needed=1 tries=0
+    until [ $needed = 0 ] || [ -s /.mlrun-signals/go ]; do
+      if nslookup "${group%:*}-$index.$domain" | grep -q '^Name:'; then
+        needed=$((needed - 1))
+      else
+        # Each of the cluster's name servers may remember this failure for a while.
+        needed=5
+        if [ $((tries += 1)) -lt 25 ]; then sleep 0.2; else sleep 1; fi
+      fi
     done
   done
 done
