@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 from mlrun_service.backends.base import AttemptPlan, Backend, BackendUnavailable
-from mlrun_service.control.log_writer import LogWriter
+from mlrun_service.control.log_writer import PASSING_ERRORS, LogWriter
 from mlrun_service.control.metric_recording import MetricRecorder
 from mlrun_service.control.tasks import backoff_delays, cancel_all
 from mlrun_service.runs.lines import secret_patterns
@@ -62,7 +62,13 @@ class Following:
     async def drain(self) -> None:
         """Wait until the log is whole and the run shows all that was reported in it."""
         await asyncio.wait(self._tasks)
-        await self._recorder.publisher.publish(self._plan.run, self._plan.key.uid)
+        try:
+            await self._recorder.publisher.publish(self._plan.run, self._plan.key.uid)
+        except PASSING_ERRORS:
+            raise
+        except Exception:
+            # The publisher keeps trying, and the run must be able to end.
+            _log.exception("Could not update the metrics of %s", self._plan.run)
 
     async def cancel(self) -> None:
         await cancel_all(self._tasks)

@@ -1,6 +1,9 @@
 """Adds one source's output to the archive, and what it reports to the run's series."""
 
+import asyncio
+import contextlib
 import functools
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +11,7 @@ from mlrun_service.backends.base import LogRead
 from mlrun_service.control.curves import compute
 from mlrun_service.control.metric_commit import Delivery
 from mlrun_service.control.metric_recording import MetricRecorder
+from mlrun_service.runs.errors import ResourceExhausted, Unavailable
 from mlrun_service.runs.lines import split_lines, to_text
 from mlrun_service.runs.names import RunName
 from mlrun_service.runs.series.reports import (
@@ -16,10 +20,21 @@ from mlrun_service.runs.series.reports import (
     Sifted,
     may_be_marked,
     sift,
+    sift_text,
     split_held,
 )
+from mlrun_service.runs.series.summaries import Note
 from mlrun_service.store.logs import ChunkKind, LogStore, Progress, Source
 from mlrun_service.store.sql import Statement
+
+_log = logging.getLogger(__name__)
+
+PASSING_ERRORS = (Unavailable, ResourceExhausted)
+_PAUSES_BEFORE_GIVING_UP = (0.05, 0.25, 0.0)
+_POINTS_LOST = Note.warning(
+    "could not be recorded",
+    "Some printed metrics could not be recorded. The service's own log says why.",
+)
 
 
 @dataclass
@@ -45,6 +60,23 @@ class LogWriter:
 
         Returns whether the replica itself printed any of it.
         """
+        for pause in _PAUSES_BEFORE_GIVING_UP:
+            try:
+                return await self._write(read, show_unfinished, with_report=True)
+            except PASSING_ERRORS:
+                raise
+            except Exception:
+                if not may_be_marked(self.progress.unfinished + read.data):
+                    raise
+                _log.exception("Could not record the points of %s in %s", self.source, self.run)
+                await asyncio.sleep(pause)
+        # The log and the run must be able to end, whatever is wrong with these points.
+        is_activity = await self._write(read, show_unfinished, with_report=False)
+        with contextlib.suppress(Exception):
+            await self._record(Report(notes=[_POINTS_LOST]), ())
+        return is_activity
+
+    async def _write(self, read: LogRead, show_unfinished: bool, *, with_report: bool) -> bool:
         chunks: list[tuple[ChunkKind, str]] = []
         unfinished = self.progress.unfinished
         if read.gap:
@@ -52,7 +84,10 @@ class LogWriter:
                 chunks.append((ChunkKind.LINES, to_text(cut_short + b"\n")))
             chunks.append((ChunkKind.GAP, read.gap))
             unfinished = b""
-        visible, held, is_activity, report = await self._sift(unfinished, read)
+        sifted = (
+            await self._sift(unfinished, read) if with_report else sift_text(unfinished, read.data)
+        )
+        visible, held, is_activity, report = sifted
         whole, unfinished = split_lines(visible, self.secrets)
         if whole:
             chunks.append((ChunkKind.LINES, to_text(whole)))

@@ -17,6 +17,7 @@ from mlrun_client.marked_lines import config_lines, is_series_name, point_lines,
 from mlrun_service.backends.base import LogRead
 from mlrun_service.control.log_writer import LogWriter
 from mlrun_service.runs import limits
+from mlrun_service.runs.errors import ResourceExhausted
 from mlrun_service.runs.lines import to_text
 from mlrun_service.runs.series.points import NO_STEP
 from mlrun_service.runs.series.summaries import Note, apply_notes
@@ -42,10 +43,10 @@ class Archive:
         return LogWriter(self, self, "run", source, 4, self._progress, 1 << 30, self._secrets)
 
     async def append(self, source, before, *, chunks, unfinished, commit, **_):
-        self.text += "".join(text for kind, text in chunks if kind is ChunkKind.LINES)
-        self.partials += [text for kind, text in chunks if kind is ChunkKind.PARTIAL]
         if commit:
             await commit([])
+        self.text += "".join(text for kind, text in chunks if kind is ChunkKind.LINES)
+        self.partials += [text for kind, text in chunks if kind is ChunkKind.PARTIAL]
         self._progress = Progress("", 0, unfinished)
         return self._progress
 
@@ -161,6 +162,29 @@ def test_no_output_breaks_the_log(reads):
     apply_notes(Run(), archive.notes)
     assert archive.text.endswith("the end\n")
     assert all(is_series_name(name) for name, _ in archive.points)
+
+
+def failing(error):
+    class Failing(Archive):
+        async def record(self, name, uid, delivery):
+            if ("poison", 4) in [each[:2] for each in delivery.report.points]:
+                raise error
+            await super().record(name, uid, delivery)
+
+    return Failing
+
+
+def test_points_that_cannot_be_recorded_cost_a_warning_and_none_of_the_log():
+    poisoned = b"mlrun-metric poison=1\n" + system_line({"a": 1})
+    archive = failing(RuntimeError("a fault"))(poisoned, b"mlrun-metric step=1 loss=2\n")
+    assert archive.text == "mlrun-metric poison=1\nmlrun-metric step=1 loss=2\n"
+    assert archive.points == {("loss", 4): [(1, 2)]}
+    assert [list(note.pairs) for note in archive.notes] == [["could not be recorded"]]
+
+
+def test_a_full_disk_is_no_reason_to_drop_points():
+    with pytest.raises(ResourceExhausted):
+        failing(ResourceExhausted("full"))(b"mlrun-metric poison=1\n")
 
 
 def test_only_system_lines_do_not_count_as_activity():

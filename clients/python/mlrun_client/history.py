@@ -13,7 +13,7 @@ from mlrun_api.v1.metrics_pb2 import Points
 from mlrun_client import errors, names
 
 if TYPE_CHECKING:
-    import pandas  # type: ignore[import-untyped,import-not-found,unused-ignore]
+    import pandas
 
 CSV_HEADER = "run,name,rank,step,time,value\n"
 

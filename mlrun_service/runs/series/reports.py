@@ -76,6 +76,12 @@ def sift(
     return Sifted(visible, held, bool(fresh) or parser.is_activity, parser.report())
 
 
+def sift_text(unfinished: bytes, data: bytes) -> Sifted:
+    """Take out the hidden lines, and parse nothing."""
+    visible, held = split_held(_HIDDEN_LINE.sub(b"", unfinished + data))
+    return Sifted(visible, held, bool(data), Report())
+
+
 class _Parser:
     def __init__(self, reporter: Reporter, time_ms: int, secrets: Sequence[bytes]) -> None:
         self.is_activity = False
