@@ -49,6 +49,9 @@ class ArtifactReading:
                     raise await self._why_missing(group) from None
                 offset = None
             start = _after(files[-1].path)
+        # Or a download would end with OK although files went before their turn came.
+        if offset or (await self._store.totals(uid, path))[0] < count:
+            raise _changed(path or name.id)
 
     async def _read(
         self, files: Sequence[StoredFile], offset: int

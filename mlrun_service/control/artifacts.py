@@ -160,14 +160,14 @@ class Artifacts:
 
         if not (count := await asyncio.shield(remove())):
             raise no_such_artifact(name, path)
-        await self.blobs.try_collecting()
+        await self.blobs.free_unused()
         return count
 
     async def forget(self, uid: str) -> None:
         """Free the artifacts and the snapshots that only this expunged run used."""
         await self.store.forget(uid)
         await self.blobs.index.release(uid)
-        await self.blobs.try_collecting()
+        await self.blobs.free_unused()
 
     async def _changeable_run(self, text: str) -> tuple[RunName, Run]:
         name = RunName.parse(text, "run")

@@ -25,6 +25,7 @@ _CLOUD_SCHEMES = ("s3://", "gs://", "az://")
 _HOLD_SECONDS = 24 * 3600
 _UPLOAD_SECONDS = 23 * 3600
 _COLLECT_EVERY_SECONDS = 300
+_CALLER_PATIENCE_SECONDS = 10
 _CACHE_SECONDS = 6 * 3600
 
 
@@ -149,29 +150,35 @@ class BlobStore:
             file.touch()
         return file
 
-    async def collect(self) -> None:
-        """Delete what nothing uses. A crash at any point leaves the rest to the next time."""
-        async with self._collecting:
-            await self.index.condemn_unused()
-            while trash := await self.index.trash():
-                # The data dir is first, so that a bucket's outage does not hold it up.
-                for place in sorted({each.place for each in trash}):
-                    due = [each for each in trash if each.place == place]
-                    await self.objects(place).delete([each.key for each in due])
-                    await self.index.mark_deleted(due)
-                await in_thread(functools.partial(self._evict, {each.digest for each in trash}))
-
-    async def try_collecting(self) -> None:
-        try:
-            await self.collect()
-        except Exception:
-            _log.exception("Could not delete unused blobs; they stay listed for the next round")
+    async def free_unused(self) -> None:
+        """Collect for a few seconds, and leave the rest to the background."""
+        self._may_have_garbage.set()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_CALLER_PATIENCE_SECONDS):
+                await self._collect()
 
     async def keep_collecting(self) -> None:
         while True:
-            await self.try_collecting()
+            await self._collect()
             await in_thread(lambda: self._evict(set()))
             await wait_and_clear(self._may_have_garbage, _COLLECT_EVERY_SECONDS)
+
+    async def _collect(self) -> None:
+        """A failure or a crash at any point leaves the rest listed for the next time."""
+        try:
+            async with self._collecting:
+                await self.index.condemn_unused()
+                # The data dir sorts first, so a bucket's outage does not hold it up.
+                for place in sorted(await self.index.places_with_trash()):
+                    await self._empty_trash(place)
+        except Exception:
+            _log.exception("Could not delete unused blobs")
+
+    async def _empty_trash(self, place: str) -> None:
+        while trash := await self.index.trash(place):
+            await self.objects(place).delete([each.key for each in trash])
+            await self.index.mark_deleted(trash)
+            await in_thread(functools.partial(self._evict, {each.digest for each in trash}))
 
     async def _end(self, upload: Upload) -> None:
         await in_thread(lambda: remove_tree(upload.scratch))

@@ -77,6 +77,8 @@ class GitFetcher:
         else:
             env |= {"HOME": str(scratch), "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
         config = [("gc.auto", "0"), ("maintenance.auto", "false"), ("fetch.unpackLimit", "1")]
+        # Ends a stalled fetch even if the service is killed and cannot.
+        config += [("http.lowSpeedLimit", "1"), ("http.lowSpeedTime", "300")]
         if password:
             url = urlsplit(source.url)
             # The empty value drops other helpers, which would save the password. Ours is for

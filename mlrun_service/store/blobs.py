@@ -4,6 +4,7 @@ No object's key is ever used twice, so deleting one cannot race with a new uploa
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -105,15 +106,14 @@ _CONDEMN = (
     Query(blobs.delete().where(*_UNUSED)),
     Query(blob_holds.delete().where(_holds.expire_time <= _NOW)),
 )
+_IS_DUE = blob_trash.c.due_time <= _NOW
+_PLACES = Query(sa.select(blob_trash.c.place).where(_IS_DUE).distinct())
 _DUE = Query(
     sa.select(blob_trash.c.digest, blob_trash.c.upload, blob_trash.c.place)
-    .where(blob_trash.c.due_time <= _NOW)
-    .order_by(blob_trash.c.place)
+    .where(_IS_DUE, blob_trash.c.place == sa.bindparam("place"))
     .limit(1000)
 )
-_DELETED = Query(
-    blob_trash.delete().where(blob_trash.c.digest == _DIGEST, blob_trash.c.upload == _UPLOAD)
-)
+_DELETED = Query(blob_trash.delete().where(*_WRITTEN))
 
 
 class Blob(NamedTuple):
@@ -189,13 +189,19 @@ class BlobIndex:
         if await self._database.lookup(_ANY_EXPIRED(now=now)):
             await self._database.write([each(now=now) for each in _CONDEMN])
 
-    async def trash(self) -> list[Blob]:
+    async def places_with_trash(self) -> list[str]:
+        return [place for (place,) in await self._database.scan(_PLACES(now=_now()))]
+
+    async def trash(self, place: str) -> list[Blob]:
         """Some of the objects that are due to be deleted."""
-        return [Blob(*row) for row in await self._database.scan(_DUE(now=_now()))]
+        return [Blob(*row) for row in await self._database.scan(_DUE(now=_now(), place=place))]
 
     async def mark_deleted(self, deleted: Sequence[Blob]) -> None:
+        digests = defaultdict(list)
+        for each in deleted:
+            digests[each.upload].append(each.digest)
         await self._database.write(
-            [_DELETED(digest=each.digest, upload=each.upload) for each in deleted]
+            [_DELETED(upload=upload, digests=as_list(some)) for upload, some in digests.items()]
         )
 
 

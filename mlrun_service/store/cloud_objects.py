@@ -99,10 +99,10 @@ class CloudObjects:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     @contextlib.contextmanager
-    def _translated(self, *also: type[Exception]) -> Iterator[None]:
+    def _translated(self, kind: type[Exception] = BaseError) -> Iterator[None]:
         try:
             yield
-        except (BaseError, *also) as error:
+        except kind as error:
             # The text can hold a signed URL or a key's id, so callers do not get it.
             _log.error("The blob store %s failed: %s", self._url, _first_line(error))
             raise Unavailable(

@@ -225,6 +225,14 @@ def test_a_download_resumes_after_a_restart(start_service, tmp_path, monkeypatch
     assert sum(received) == sum(map(len, files.values()))
 
 
+def test_a_download_cannot_resume_in_a_file_that_has_gone(run, service):
+    upload(service, run, {"path": "a"})
+    request = pb.DownloadArtifactsRequest(run=run.name, resume_path="b", resume_offset=1)
+    with pytest.raises(grpc.RpcError) as raised:
+        list(stub(service).DownloadArtifacts(request))
+    assert raised.value.code() == grpc.StatusCode.ABORTED
+
+
 def test_damage_in_the_store_is_noticed_and_an_upload_mends_it(client, run, service, tmp_path):
     content = unique()
     upload(service, run, {"path": "a", "data": content})

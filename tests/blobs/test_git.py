@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import socket
+import subprocess
 
 import psutil
 import pytest
@@ -87,6 +89,18 @@ def test_a_branch_a_tag_or_a_commit(client, git):
         assert client.get(run).status.attempts[0].commit == commits[text]
     assert "no such branch, tag or commit" in failure(client, git.url() + "@absent")
     assert "not found" in failure(client, git.url("absent"))
+
+
+def test_the_git_protocol(client, git):
+    git.commit({"x": "from the daemon\n"})
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(60)
+        url = f"git://127.0.0.1:{listener.getsockname()[1]}/code"
+        run = client.create(command="cat x", code=url)
+        daemon = ["git", "daemon", "--inetd", "--export-all", f"--base-path={git.directory}"]
+        with listener.accept()[0] as caller:
+            subprocess.run(daemon, stdin=caller, stdout=caller, env=git.environment(), timeout=60)
+    assert output(client, run) == "from the daemon\n"
 
 
 def test_a_commit_gives_the_snapshot_of_its_files(client, git):
