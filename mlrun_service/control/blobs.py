@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from mlrun_service.runs.errors import Aborted, DataLoss, ResourceExhausted
 from mlrun_service.store.blobs import Blob, BlobIndex
@@ -117,7 +118,7 @@ class BlobStore:
     def objects(self, place: str) -> Objects:
         """A blob stays where it was written, even if the operator then chooses another place."""
         if place not in self._places:
-            self._places[place] = _open_cloud(place)
+            self._places[place] = _open(place)
         return self._places[place]
 
     @contextlib.asynccontextmanager
@@ -201,9 +202,16 @@ class BlobStore:
                     file.unlink()
 
 
-def _open_cloud(url: str) -> Objects:
+def _open(url: str) -> Objects:
+    if url.startswith("file:///"):
+        try:
+            return DirectoryObjects(Path(unquote(url.removeprefix("file://"))))
+        except OSError as error:
+            raise ValueError(f"cannot use {url}: {error.strerror}.") from None
     if not url.startswith(_CLOUD_SCHEMES):
-        raise ValueError("write s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX.")
+        raise ValueError(
+            "write s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX or file:///DIR."
+        )
     try:
         from mlrun_service.store.cloud_objects import CloudObjects
     except ModuleNotFoundError:

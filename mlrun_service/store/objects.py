@@ -49,9 +49,11 @@ def remove_tree(directory: Path) -> None:
 class DirectoryObjects:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        directory.mkdir(parents=True, exist_ok=True)
-        for each in directory.parents[:2]:
-            _flush(each)
+        missing = [each for each in (directory, *directory.parents) if not each.exists()]
+        # Private, since it may lie outside the data dir.
+        directory.mkdir(0o700, parents=True, exist_ok=True)
+        for each in missing:
+            _flush(each.parent)
 
     async def put(self, files: Mapping[str, Path]) -> None:
         await in_thread(lambda: self._move_in(files))

@@ -206,6 +206,17 @@ def test_a_crash_keeps_what_was_acknowledged_and_nothing_else(start_service, tmp
         assert not list(service.data_dir.glob("blobs/scratch/*"))
 
 
+def test_the_store_can_be_another_directory(start_service, tmp_path):
+    shared = tmp_path / "shared volume/blobs"
+    with client_of(start_service("--blob-store", shared.as_uri())) as client:
+        code = write(tmp_path / "code", {"x": "1"})
+        run = client.wait(client.create(command="cp x out", code=code, output_dir="out"))
+        assert client.artifacts.download(run, "x", tmp_path).read_text() == "1"
+        assert (run.artifacts.location, len(read(shared))) == (shared.as_uri(), 2)
+        expunge(client, run)
+    wait_for(lambda: not any(shared.glob("*/*")), "its content to go")
+
+
 def test_a_download_resumes_after_a_restart(start_service, tmp_path, monkeypatch):
     service, files = start_service(), {"a": b"1", "b": LARGE * 12, "c": b"2"}
     take, received = artifact_files.Receiver.take, []
