@@ -22,7 +22,7 @@ def runnable_pages():
             yield pytest.param(page, id=page.name, marks=marks)
 
 
-@pytest.mark.parametrize("page", runnable_pages())
+@pytest.mark.parametrize("page", list(runnable_pages()))
 def test_the_examples_work(page, start_service, tmp_path):
     service = start_service()
     directory = tmp_path / "work"
