@@ -10,7 +10,7 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 HEAVY := frameworks or kubernetes or tools or postgres or chaos
 # The suites that say what the stores do, whichever engine is under them.
-STORE_TESTS := tests/store tests/api tests/metrics tests/artifacts tests/access
+STORE_TESTS := tests/store tests/api tests/metrics tests/blobs tests/explain tests/access
 
 .PHONY: demo test test-full test-frameworks test-tools test-postgres test-kubernetes \
 	lint stubs bench full-environment constraints clean
