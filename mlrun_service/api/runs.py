@@ -14,6 +14,7 @@ from mlrun_service.control.reruns import Reruns
 from mlrun_service.control.run_sets import RunSets
 from mlrun_service.control.runs import Runs
 from mlrun_service.runs import transitions
+from mlrun_service.runs.access import CALLER
 from mlrun_service.runs.errors import InvalidArgument
 from mlrun_service.runs.names import Parent, RunName
 from mlrun_service.store.runs import RunStore
@@ -84,8 +85,7 @@ class RunServicer:
         return await self.runs.transition(name, request.etag, transitions.suspend)
 
     async def ResumeMachineLearningRun(self, request: pb.ResumeMachineLearningRunRequest) -> Run:
-        name = RunName.parse(request.name)
-        return await self.runs.transition(name, request.etag, transitions.resume)
+        return await self.runs.resume(RunName.parse(request.name), request.etag)
 
     async def RerunMachineLearningRun(self, request: pb.RerunMachineLearningRunRequest) -> Run:
         return await self.reruns.rerun(request)
@@ -106,4 +106,8 @@ class RunServicer:
         return pb.HeartbeatMachineLearningRunResponse(run_phase=run.run_phase)
 
     async def DescribeService(self, _: pb.DescribeServiceRequest) -> pb.DescribeServiceResponse:
-        return self.description
+        described = pb.DescribeServiceResponse()
+        described.CopyFrom(self.description)
+        if not CALLER.get().may_run_locally():
+            described.ClearField("data_dir")
+        return described

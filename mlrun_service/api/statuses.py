@@ -19,6 +19,10 @@ class _Internal(ServiceError):
     code = "INTERNAL"
 
 
+def code_of(error: Exception) -> str:
+    return error.code if isinstance(error, ServiceError) else _Internal.code
+
+
 async def abort(context: grpc.aio.ServicerContext[Any, Any], error: Exception) -> NoReturn:
     if not isinstance(error, ServiceError):
         _log.error("A call failed", exc_info=error)

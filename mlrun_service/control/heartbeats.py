@@ -1,11 +1,13 @@
 """Marks tracked runs lost when their heartbeats stop."""
 
 import asyncio
+import functools
 import logging
 import time
 from dataclasses import dataclass
 
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
+from mlrun_service.runs.access import CALLER
 from mlrun_service.runs.attempts import format_duration, seconds
 from mlrun_service.runs.errors import FailedPrecondition
 from mlrun_service.runs.names import RunName
@@ -53,7 +55,8 @@ class Heartbeats:
         if watched := self._watched.get(run.uid):
             watched.silence = 0.0
         if _revives(run, reopen):
-            return await self._store.change(name, lambda now: _revive(now.run, reopen), uid=run.uid)
+            edit = functools.partial(_revive, reopen, CALLER.get().name)
+            return await self._store.change(name, edit, uid=run.uid)
         return run
 
     async def watch(self) -> None:
@@ -93,7 +96,8 @@ def _revives(run: Run, reopen: bool) -> bool:
     return (is_lost(run) or (reopen and is_finished(run))) and not is_deleted(run)
 
 
-def _revive(run: Run, reopen: bool) -> None:
+def _revive(reopen: bool, actor: str, record: Record) -> None:
+    run, record.actor = record.run, actor
     if _revives(run, reopen):
         run.run_phase = Run.ACTIVE
         run.ClearField("status")

@@ -14,10 +14,11 @@ from mlrun_api.v1.runs_pb2 import (
 )
 from mlrun_api.v1.runs_pb2 import WatchMachineLearningRunsResponse as Event
 from mlrun_service.runs import limits
+from mlrun_service.runs.access import CALLER
 from mlrun_service.runs.errors import InvalidArgument
-from mlrun_service.runs.filters import Condition, parse_filter
-from mlrun_service.runs.names import Parent, RunName
-from mlrun_service.runs.query_fields import parse_order
+from mlrun_service.runs.filters import AllOf, AnyOf, Compare, Condition, parse_filter
+from mlrun_service.runs.names import ANY, Parent, RunName
+from mlrun_service.runs.query_fields import Field, Kind, parse_order
 from mlrun_service.store.cipher import Cipher
 from mlrun_service.store.database import Database
 from mlrun_service.store.events import EventReader, expired_cursor
@@ -29,6 +30,7 @@ _DEFAULT_PAGE_SIZE = 100
 # Keeps a quiet watch's cursor from expiring.
 _BOOKMARK_EVERY_SECONDS = 300.0
 _CURSOR = re.compile(r"([0-9a-f]{8})-([0-9]{1,18})")
+_PROJECT = Field("project", Kind.TEXT)
 
 
 class Listing:
@@ -50,7 +52,11 @@ class Listing:
             raise InvalidArgument("page_size", "it is negative. Use 1 to 1,000, or omit it.")
         parent = Parent.parse(request.parent, allow_any=True)
         condition, order = adapt(parse_filter(request.filter)), parse_order(request.order_by)
-        query = repr(("page", parent, request.filter, request.order_by, request.show_deleted))
+        projects = sorted(_only_projects(parent) or ())
+        if projects:
+            visible = AnyOf(tuple(Compare(_PROJECT, "=", project) for project in projects))
+            condition = AllOf((visible, condition))
+        query = repr((parent, projects, request.filter, request.order_by, request.show_deleted))
         # The first page's cursor serves them all, or changes to its runs could be missed.
         sequence, after = self._read_token(request.page_token, query)
         matches = RunList(self._database, parent, condition, order, request.show_deleted)
@@ -68,6 +74,7 @@ class Listing:
         name = RunName.parse(request.name) if request.name else None
         parent = name.parent if name else Parent.parse(request.parent, allow_any=True)
         reader = EventReader(self._database, parent, name.id if name else "")
+        projects = _only_projects(parent)
         with self._wakeups.listen(str(name) if name else Wakeups.ANY_RUN) as wait:
             if request.cursor:
                 position = self._read_cursor(request.cursor)
@@ -86,8 +93,9 @@ class Listing:
                     for position, kind, body in events:
                         event = Event(type=kind, cursor=self._cursor(position))
                         event.machine_learning_run.ParseFromString(body)
-                        yield event
-                    sent = position
+                        if projects is None or _project_of(event) in projects:
+                            sent = position
+                            yield event
                 position = head
                 if not await wait(_BOOKMARK_EVERY_SECONDS) or position - sent > 10_000:
                     sent = position
@@ -117,6 +125,15 @@ class Listing:
                 " start again without it.",
             ) from None
         return sequence, after
+
+
+def _only_projects(parent: Parent) -> frozenset[str] | None:
+    """The projects to keep a query to, or None if the caller may see all that `parent` covers."""
+    return CALLER.get().visible_projects() if parent.project == ANY else None
+
+
+def _project_of(event: Event) -> str:
+    return RunName.parse(event.machine_learning_run.name).project
 
 
 def _as_first_field(message: bytes) -> bytes:

@@ -4,6 +4,7 @@ from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_api.v1.runs_pb2 import RerunMachineLearningRunRequest
 from mlrun_service.control.runs import Runs
 from mlrun_service.control.vault import Vault
+from mlrun_service.runs.access import CALLER
 from mlrun_service.runs.names import RunName
 from mlrun_service.runs.rerun_rules import plan_rerun
 from mlrun_service.store.runs import RunStore
@@ -19,6 +20,9 @@ class Reruns:
         name = RunName.parse(request.name)
         record = await self._store.get_record(name)
         run, warnings = plan_rerun(record.run, self._vault.open(record), request)
+        caller = CALLER.get()
+        caller.check_backend(record.run)
+        caller.check_secrets(record.run, name.project, "Launch its spec with your own values.")
         return await self._runs.create(
             name.parent,
             request.machine_learning_run_id,

@@ -6,11 +6,13 @@ from mlrun_api.v1.runs_pb2 import ListMachineLearningRunsRequest, ListMachineLea
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_service.control.listing import Listing
 from mlrun_service.runs import limits, transitions
+from mlrun_service.runs.access import CALLER
 from mlrun_service.runs.attempts import current_attempt, is_prepared
 from mlrun_service.runs.errors import FailedPrecondition, InvalidArgument, NotFound, quoted
 from mlrun_service.runs.names import Parent, RunName
 from mlrun_service.runs.phases import is_managed
 from mlrun_service.runs.text_rules import check_text
+from mlrun_service.store.run_batch import Record
 from mlrun_service.store.runs import RunStore
 
 
@@ -56,10 +58,14 @@ class RunSets:
         return ListMachineLearningRunsResponse.FromString(await self._listing.list(request))
 
     async def _cancel_one(self, name: str, uid: str) -> bool:
+        actor = CALLER.get().name
+
+        def edit(record: Record) -> None:
+            record.actor = actor
+            transitions.cancel(record.run)
+
         try:
-            await self._store.change(
-                RunName.parse(name), lambda record: transitions.cancel(record.run), uid=uid
-            )
+            await self._store.change(RunName.parse(name), edit, uid=uid)
         except (FailedPrecondition, NotFound):
             return False  # It has just finished.
         return True

@@ -8,7 +8,8 @@ from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_service.control.admission import Admitter, check_configs_fit
 from mlrun_service.control.code import CodeSource
 from mlrun_service.control.vault import Vault
-from mlrun_service.runs import limits, transitions
+from mlrun_service.runs import limits, secret_rules, transitions
+from mlrun_service.runs.access import CALLER, Caller
 from mlrun_service.runs.errors import NotFound
 from mlrun_service.runs.hidden import Hidden
 from mlrun_service.runs.masks import check_wildcard, parse_mask
@@ -19,6 +20,8 @@ from mlrun_service.runs.spec_rules import same_spec
 from mlrun_service.runs.text_rules import check_text
 from mlrun_service.store.run_batch import Record, already_exists
 from mlrun_service.store.runs import RunStore
+
+_SEND_YOUR_OWN = "Send a spec with your own value for each of them, or without them."
 
 
 class Runs:
@@ -44,9 +47,14 @@ class Runs:
         accept_new(run)
         run.name = str(name)
         run.rerun_of = rerun_of
+        caller = CALLER.get()
+        run.creator = run.updater = caller.name
         record = Record(run)
         if is_managed(run):
-            self._vault.put(record, self._admitter.normalize(run, Hidden()))
+            hidden = self._admitter.normalize(run, Hidden())
+            caller.check_backend(run)
+            secret_rules.set_owner(run, hidden, Hidden(), caller.name)
+            self._vault.put(record, hidden)
             self._admitter.admit(name, run)
             run.status.warnings.extend(warnings)
             run.status.attempts.add(number=1)
@@ -65,16 +73,21 @@ class Runs:
         touches_spec = any(path[0].name == "spec" for path in mask)
         if touches_spec:
             await self._code.check(name, source.spec.code)
+        caller = CALLER.get()
 
         def edit(record: Record) -> None:
-            run = record.run
+            run, record.actor = record.run, caller.name
             check_etag(run, source.etag)
             transitions.check_not_deleted(run)
             old = accept_update(run, source, mask)
             if is_managed(run) and run.configs != old.configs:
                 check_configs_fit(run)
             if is_managed(run) and touches_spec:
-                self._accept_spec(name, record, old)
+                self._accept_spec(name, record, old, caller)
+            if is_managed(run) and run.configs.user_configs != old.configs.user_configs:
+                # They reach the command.
+                caller.check_backend(run)
+                caller.check_secrets(run, name.project, _SEND_YOUR_OWN)
 
         if validate_only:
             record = await self._store.get_record(name)
@@ -84,12 +97,24 @@ class Runs:
 
     async def transition(self, name: RunName, etag: str, edit: Callable[[Run], None]) -> Run:
         """Apply one of `transitions` if the etag holds."""
+        actor = CALLER.get().name
 
         def checked(record: Record) -> None:
+            record.actor = actor
             check_etag(record.run, etag)
             edit(record.run)
 
         return await self._store.change(name, checked)
+
+    async def resume(self, name: RunName, etag: str) -> Run:
+        caller = CALLER.get()
+
+        def edit(run: Run) -> None:
+            if is_managed(run):
+                caller.check_backend(run)
+            transitions.resume(run)
+
+        return await self.transition(name, etag, edit)
 
     async def delete(self, name: RunName, etag: str, *, force: bool, allow_missing: bool) -> Run:
         def edit(run: Run) -> None:
@@ -108,15 +133,21 @@ class Runs:
             check_etag(run, etag)
             transitions.check_expungeable(run)
 
-        await self._store.expunge(name, check)
+        await self._store.expunge(name, check, CALLER.get().name)
 
-    def _accept_spec(self, name: RunName, record: Record, old: Run) -> None:
+    def _accept_spec(self, name: RunName, record: Record, old: Run, caller: Caller) -> None:
         run = record.run
         stored = self._vault.open(record)
+        if not caller.may_use_secrets(old, name.project):
+            stored = secret_rules.masked(stored)
         hidden = self._admitter.normalize(run, stored)
         if hidden == stored and same_spec(old.spec, run.spec):
             run.spec.CopyFrom(old.spec)
             return
+        caller.check_backend(run)
+        if secret_rules.keeps_any(hidden, stored):
+            caller.check_secrets(old, name.project, _SEND_YOUR_OWN)
+        secret_rules.set_owner(run, hidden, stored, caller.name)
         transitions.check_spec_may_change(old)
         self._admitter.admit(name, run)
         self._vault.put(record, hidden)

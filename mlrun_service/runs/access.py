@@ -52,6 +52,8 @@ class Caller:
             )
 
     def may_use_secrets(self, run: Run, project: str) -> bool:
+        if run.orchestrator == Run.LOCAL:
+            return self.may_run_locally()
         return run.secrets_owner in ("", self.name) or self.has(ADMIN, project)
 
     def check_secrets(self, run: Run, project: str, remedy: str) -> None:
