@@ -25,6 +25,7 @@ COMMANDS = {
     "metrics": "metrics:metrics",
     "compare": "compare:compare",
     "artifacts": "artifacts:artifacts",
+    "sync": "sync:sync",
     "server": "server:server",
     "completion": "completion:completion",
 }
