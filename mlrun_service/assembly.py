@@ -19,6 +19,7 @@ from mlrun_service.api.logs import LogServicer
 from mlrun_service.api.metrics import MetricServicer
 from mlrun_service.api.routes import Routes
 from mlrun_service.api.runs import RunServicer
+from mlrun_service.api.tokens import add_token_routes
 from mlrun_service.backends.base import Backend, BackendHost, BackendUnavailable
 from mlrun_service.control.admission import Admitter
 from mlrun_service.control.archiver import Archiver
@@ -39,8 +40,10 @@ from mlrun_service.control.metric_recording import MetricRecorder
 from mlrun_service.control.metric_watching import MetricWatching
 from mlrun_service.control.monitors import Monitors
 from mlrun_service.control.outputs import OutputCollector
+from mlrun_service.control.phase_log import PhaseLog
 from mlrun_service.control.reconciler import Reconciler
 from mlrun_service.control.reruns import Reruns
+from mlrun_service.control.retention import Retention
 from mlrun_service.control.run_driver import Workshop
 from mlrun_service.control.run_sets import RunSets
 from mlrun_service.control.runs import Runs
@@ -57,6 +60,7 @@ from mlrun_service.store.metrics import MetricStore
 from mlrun_service.store.monitored_events import MonitoredEventStore
 from mlrun_service.store.runs import RunStore
 from mlrun_service.store.wakeups import Wakeups
+from mlrun_service.vitals import Leading
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ async def assemble(
     storage: Storage,
     server: grpc.aio.Server,
     wakeups: Wakeups,
-) -> Routes:
+) -> tuple[Routes, Leading]:
     """Start every part. `stack` stops them in the opposite order."""
 
     def in_background(work: Coroutine[Any, Any, None]) -> None:
@@ -91,6 +95,7 @@ async def assemble(
     vault = Vault(cipher)
     store = await RunStore.open(runs_db, wakeups)
     stack.push_async_callback(store.drain)
+    await PhaseLog().start(store)
     logs = LogStore(output_db, wakeups)
     metrics = MetricStore(output_db, wakeups)
     recorder = MetricRecorder(store, metrics)
@@ -127,7 +132,8 @@ async def assemble(
             OutputCollector(store, artifacts).collect,
             settings.gang_timeout,
             check_leading,
-        )
+        ),
+        runs_db,
     )
     for name in dict.fromkeys(settings.backends):
         directory = data_dir.path / name
@@ -156,6 +162,8 @@ async def assemble(
         ],
     )
     in_background(janitor.keep_tidy())
+    retention = Retention(runs_db, store, janitor, settings.keep_finished, settings.keep_deleted)
+    in_background(retention.keep_expiring())
 
     admitter = Admitter(
         {kind: backend.admission for kind, backend in backends.items()},
@@ -197,7 +205,8 @@ async def assemble(
     diagnostics = DiagnosticServicer(Explaining(store, logs, events), events)
     routes.add(diagnostics_pb2.DESCRIPTOR.services_by_name["DiagnosticService"], diagnostics)
     add_google_routes(routes, run_servicer, diagnostics)
-    return routes
+    await add_token_routes(routes, runs_db)
+    return routes, Leading(runs_db, reconciler, archiver)
 
 
 def _local_backend(host: BackendHost, _: Settings) -> Backend:

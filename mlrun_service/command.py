@@ -1,19 +1,22 @@
 """The `mlrun-service` command."""
 
-import logging
+import contextlib
 import os
 import resource
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
+from mlrun_client.durations import parse_duration
 from mlrun_client.home import DEFAULT_ADDRESS, default_home
+from mlrun_service.log_format import configure_logging
 from mlrun_service.runs.quantity import parse_quantity
 from mlrun_service.settings import CannotStart, Settings
 
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
+_DIRECTORY = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
 
 class _Words(click.Choice[str]):
@@ -26,6 +29,12 @@ class _Names(click.types.StringParamType):
 
 def _size(text: str) -> int:
     return int(parse_quantity(str(text)))
+
+
+def _age(text: str) -> float:
+    if (seconds := parse_duration(text).total_seconds()) < 1:
+        raise ValueError("give 1s or more, or omit the flag to keep runs for ever.")
+    return seconds
 
 
 def _aliases(
@@ -44,12 +53,16 @@ def _option(flag: str, *name: str, **attributes: Any) -> Callable[[Any], Any]:
     )
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    invoke_without_command=True,
+    subcommand_metavar="[COMMAND]",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="mlrun-service")
 @_option("--listen", default=DEFAULT_ADDRESS, metavar="HOST:PORT", help="Port 0 picks a free one.")
 @_option(
     "--data-dir",
-    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    type=_DIRECTORY,
     default=default_home,
     help="Where everything is kept. The default is MLRUN_HOME, or ~/.mlrun-service.",
 )
@@ -83,7 +96,7 @@ def _option(flag: str, *name: str, **attributes: Any) -> Callable[[Any], Any]:
 @_option(
     "--blob-store",
     metavar="URL",
-    help="Keep snapshots and artifacts at s3://, gs:// or az://BUCKET/PREFIX, not in the data dir.",
+    help="Keep snapshots and artifacts at s3://, gs:// or az://BUCKET/PREFIX, or file:///DIR.",
 )
 @_option(
     "--snapshot-limit",
@@ -130,19 +143,85 @@ def _option(flag: str, *name: str, **attributes: Any) -> Callable[[Any], Any]:
     help="A namespace that runs may use; repeat it for more. The default is the context's.",
 )
 @_option("--kubernetes-policy", type=_FILE, help="YAML with defaults and limits for pods.")
-def main(**options: Any) -> None:
-    """Launch training runs, and keep their records, logs, metrics and artifacts."""
+@_option(
+    "--metrics-listen",
+    metavar="HOST:PORT",
+    help="Serve /metrics, /healthz and /readyz here, over plain HTTP and with no token.",
+)
+@_option("--log-format", type=_Words(["text", "json"], case_sensitive=False), default="text")
+@_option(
+    "--log-level",
+    type=_Words(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+)
+@_option(
+    "--keep-finished",
+    type=_age,
+    metavar="AGE",
+    help="Expunge a run this long after it ends, such as 90d. The default is never.",
+)
+@_option(
+    "--keep-deleted",
+    type=_age,
+    metavar="AGE",
+    help="Expunge a run this long after it is deleted. The default is never.",
+)
+@click.pass_context
+def main(context: click.Context, /, log_format: str, log_level: str, **options: Any) -> None:
+    """Launch training runs, and keep their records, logs, metrics and artifacts.
+
+    Without a command, it serves.
+    """
+    if context.invoked_subcommand:
+        return
     # gRPC reads it at import. Its fork handlers break child processes under load.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     import uvloop
 
     from mlrun_service.server import serve
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("mlrun_service").setLevel(logging.INFO)
+    configure_logging(log_format, log_level)
     _allow_more_open_files()
-    try:
+    with _refusals_shown():
         uvloop.run(serve(Settings(**options)))
+
+
+@main.command()
+@click.argument("directory", type=_DIRECTORY)
+@click.option("--data-dir", type=_DIRECTORY, help="The default is the service's.")
+def backup(directory: Path, data_dir: Path | None) -> None:
+    """Back up to a new DIRECTORY, even while the service runs."""
+    from mlrun_service.backup import back_up
+
+    with _refusals_shown():
+        notes = back_up(_sqlite_data_dir(data_dir), directory)
+    click.echo("\n".join([f"The backup is in {directory}.", *notes]))
+
+
+@main.command()
+@click.argument("directory", type=_DIRECTORY)
+@click.option("--data-dir", type=_DIRECTORY, help="The default is the service's.")
+def restore(directory: Path, data_dir: Path | None) -> None:
+    """Restore the backup in DIRECTORY. Stop the service first."""
+    from mlrun_service.backup import restore_backup
+
+    with _refusals_shown():
+        aside = restore_backup(directory, _sqlite_data_dir(data_dir))
+    replaced = f" The files that it replaced are in {aside}." if aside else ""
+    click.echo(f"It is restored, and the service can start.{replaced}")
+
+
+def _sqlite_data_dir(given: Path | None) -> Path:
+    options = click.get_current_context().find_root().params
+    if options["database"]:
+        raise CannotStart("--database: for PostgreSQL, use pg_dump and pg_restore.")
+    return given or Path(options["data_dir"])
+
+
+@contextlib.contextmanager
+def _refusals_shown() -> Iterator[None]:
+    try:
+        yield
     except CannotStart as error:
         raise click.ClickException(str(error)) from None
 

@@ -13,6 +13,10 @@ from pathlib import Path
 from mlrun_client import home
 from mlrun_service.settings import CannotStart, Settings
 
+KEY_FILE = "secret.key"
+# The databases beside this file came from a backup, and have not served since.
+RESTORED_FILE = "restored"
+
 # Clients take the lock for an instant, to see whether a service holds it.
 _LOCK_PATIENCE_SECONDS = 1.0
 _SHORTEST_CREDENTIAL = 24
@@ -27,7 +31,7 @@ class DataDir:
         return self._credential(self._settings.admin_token_file, home.TOKEN_FILE)
 
     def secret_key(self) -> bytes:
-        text = self._credential(self._settings.secret_key_file, "secret.key")
+        text = self._credential(self._settings.secret_key_file, KEY_FILE)
         return hashlib.sha256(text.encode()).digest()
 
     def identity(self) -> str:
@@ -52,7 +56,17 @@ class DataDir:
 
 @contextlib.contextmanager
 def own_data_dir(settings: Settings) -> Iterator[DataDir]:
-    path = settings.data_dir
+    with lock_data_dir(settings.data_dir):
+        announcement = settings.data_dir / home.SERVER_FILE
+        announcement.unlink(missing_ok=True)
+        try:
+            yield DataDir(settings)
+        finally:
+            announcement.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def lock_data_dir(path: Path) -> Iterator[None]:
     try:
         path.mkdir(parents=True, exist_ok=True)
         path.chmod(0o700)
@@ -72,12 +86,7 @@ def own_data_dir(settings: Settings) -> Iterator[DataDir]:
                         " Stop it (mlrunctl server stop), or choose another --data-dir."
                     ) from None
                 time.sleep(0.02)
-        announcement = path / home.SERVER_FILE
-        announcement.unlink(missing_ok=True)
-        try:
-            yield DataDir(settings)
-        finally:
-            announcement.unlink(missing_ok=True)
+        yield
 
 
 def _write_privately(file: Path, content: bytes) -> None:
@@ -88,8 +97,12 @@ def _write_privately(file: Path, content: bytes) -> None:
         stream.flush()
         os.fsync(stream.fileno())
     draft.replace(file)
-    directory = os.open(file.parent, os.O_RDONLY)
+    flush(file.parent)
+
+
+def flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(directory)
+        os.fsync(descriptor)
     finally:
-        os.close(directory)
+        os.close(descriptor)

@@ -36,15 +36,18 @@ def new_server() -> grpc.aio.Server:
     return grpc.aio.server(options=_SERVER_OPTIONS)
 
 
+def split_address(flag: str, address: str) -> tuple[str, str]:
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal() or int(port) > 65_535:
+        raise CannotStart(f"{flag}: {address!r} is not HOST:PORT, like 127.0.0.1:50051.")
+    return host, port
+
+
 class Listener:
     def __init__(self, settings: Settings, data_dir: DataDir) -> None:
         self._settings = settings
         self._data_dir = data_dir
-        self._host, _, self._port = settings.listen.rpartition(":")
-        if not self._host or not self._port.isdecimal() or int(self._port) > 65_535:
-            raise CannotStart(
-                f"--listen: {settings.listen!r} is not HOST:PORT, like 127.0.0.1:50051."
-            )
+        self._host, self._port = split_address("--listen", settings.listen)
         if bool(settings.tls_cert) != bool(settings.tls_key):
             raise CannotStart("--tls-cert and --tls-key go together. Give both.")
         if not (settings.tls_cert or settings.behind_tls_proxy or _is_loopback(self._host)):

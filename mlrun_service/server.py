@@ -6,6 +6,7 @@ import functools
 import gc
 import logging
 import signal
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -15,13 +16,15 @@ from grpc_reflection.v1alpha import reflection
 
 from mlrun_service.api.routes import Routes
 from mlrun_service.assembly import Storage, assemble
+from mlrun_service.control.recovery import recover_from_restore
 from mlrun_service.control.tasks import first_set
-from mlrun_service.data_dir import DataDir, own_data_dir
+from mlrun_service.data_dir import RESTORED_FILE, DataDir, flush, own_data_dir
 from mlrun_service.listener import Listener, new_server
 from mlrun_service.settings import CannotStart, Settings
-from mlrun_service.store.migrate import UnusableDatabase
+from mlrun_service.store.migrate import UnusableDatabase, check_formats
 from mlrun_service.store.sqlite import open_sqlite
 from mlrun_service.store.wakeups import Wakeups
+from mlrun_service.vitals import Vitals
 
 _log = logging.getLogger(__name__)
 
@@ -34,20 +37,38 @@ async def serve(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
     # What the imports made lasts, so the collector need not look at it again.
     gc.freeze()
-    with own_data_dir(settings) as data_dir:
+    vitals = Vitals()
+    async with contextlib.AsyncExitStack() as stack:
+        data_dir = stack.enter_context(own_data_dir(settings))
         listener = Listener(settings, data_dir)
-        lead = functools.partial(_lead, settings, data_dir, listener, stopping)
+        if settings.metrics_listen:
+            from mlrun_service.monitoring import monitoring
+
+            await stack.enter_async_context(monitoring(settings.metrics_listen, vitals))
+        lead = functools.partial(_lead, settings, data_dir, listener, stopping, vitals)
         try:
             if settings.database:
-                await _election().serve_in_turns(settings, data_dir, listener, stopping, lead)
-                return
-            async with (
-                open_sqlite(data_dir.path / "runs.db", "runs") as runs,
-                open_sqlite(data_dir.path / "output.db", "output") as output,
-            ):
-                await lead(Storage(runs, output))
+                election = _election()
+                await election.serve_in_turns(settings, data_dir, listener, stopping, vitals, lead)
+            else:
+                await lead(await _open_files(stack, data_dir.path))
         except UnusableDatabase as error:
             raise CannotStart(str(error)) from None
+
+
+async def _open_files(stack: contextlib.AsyncExitStack, directory: Path) -> Storage:
+    files = {history: directory / f"{history}.db" for history in ("runs", "output")}
+    for file in files.values():
+        check_formats(file)
+    runs, output = [
+        await stack.enter_async_context(open_sqlite(file, history))
+        for history, file in files.items()
+    ]
+    if (directory / RESTORED_FILE).exists():
+        await recover_from_restore(runs, output)
+        (directory / RESTORED_FILE).unlink()
+        flush(directory)
+    return Storage(runs, output)
 
 
 def _election() -> Any:
@@ -65,16 +86,20 @@ async def _lead(
     data_dir: DataDir,
     listener: Listener,
     stopping: asyncio.Event,
+    vitals: Vitals,
     storage: Storage,
 ) -> None:
     """Serve every call and drive every run, until told to stop or the storage is lost."""
     server = new_server()
     wakeups = Wakeups()
     async with contextlib.AsyncExitStack() as stack:
-        routes = await assemble(stack, settings, data_dir, storage, server, wakeups)
+        routes, leading = await assemble(stack, settings, data_dir, storage, server, wakeups)
+        routes.observer = vitals.observe_call
         health_service = await _add_open_services(server, routes)
         await listener.start(server)
+        vitals.leading = leading
         await first_set(stopping, storage.lost)
+        vitals.leading = None
         _log.info("Stopping. Runs go on, and the next service to lead takes them up.")
         await health_service.enter_graceful_shutdown()
         wakeups.close()

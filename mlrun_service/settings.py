@@ -33,6 +33,9 @@ class Settings:
     kube_context: str | None
     namespaces: Sequence[str]
     kubernetes_policy: Path | None
+    metrics_listen: str | None
+    keep_finished: float | None
+    keep_deleted: float | None
 
     def __post_init__(self) -> None:
         if self.database and not self.database.startswith(("postgresql://", "postgres://")):

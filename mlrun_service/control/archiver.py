@@ -27,6 +27,13 @@ class Archiver:
         self.logs = logs
         self.recorder = recorder
         self.cap_per_attempt = cap_per_attempt
+        # When the output was printed that each source is writing, or is failing to.
+        self.unarchived: dict[Source, int] = {}
+
+    @property
+    def lag(self) -> float:
+        now = time.time_ns()
+        return max(now - min(self.unarchived.values(), default=now), 0) / 1e9
 
     def follow(self, backend: Backend, plan: AttemptPlan, secrets: Iterable[str]) -> "Following":
         return Following(self, backend, plan, secret_patterns(secrets))
@@ -40,6 +47,7 @@ class Following:
     ) -> None:
         self._logs = archiver.logs
         self._recorder = archiver.recorder
+        self._unarchived = archiver.unarchived
         self._cap = archiver.cap_per_attempt // len(plan.replicas)
         self._backend = backend
         self._plan = plan
@@ -72,6 +80,8 @@ class Following:
 
     async def cancel(self) -> None:
         await cancel_all(self._tasks)
+        for replica in self._plan.replicas:
+            self._unarchived.pop(Source(*self._plan.key, replica.name), None)
 
     async def _follow(self, replica: str, rank: int) -> None:
         source = Source(*self._plan.key, replica)
@@ -116,8 +126,9 @@ class Following:
                 if read is None:
                     await writer.end(time_ns)
                     return
-                time_ns = read.time_ns
+                time_ns = self._unarchived[writer.source] = read.time_ns
                 if await writer.write(read):
                     self.reset_silence()
+                del self._unarchived[writer.source]
                 if len(read.data) < _SMALL_READ_BYTES and abs(time.time_ns() - time_ns) < 2e8:
                     await asyncio.sleep(_GATHER_SECONDS)

@@ -1,73 +1,88 @@
 """Keeps one driver for each live managed run, and sweeps what belongs to none."""
 
 import asyncio
-import logging
+import dataclasses
+import time
 
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
-from mlrun_service.backends.base import Backend, BackendUnavailable
+from mlrun_service.control.orphans import OrphanSweep, attempts_known, refuse_beside_later_attempt
 from mlrun_service.control.queues import Queues
 from mlrun_service.control.run_driver import RunDriver, Workshop
 from mlrun_service.control.tasks import cancel_all
 from mlrun_service.runs.names import RunName
 from mlrun_service.runs.phases import is_finished, is_managed
+from mlrun_service.store.database import Database
 
-_log = logging.getLogger(__name__)
 
-_SWEEP_EVERY_SECONDS = 60.0
+@dataclasses.dataclass
+class _Driven:
+    driver: RunDriver
+    last_attempt: int = 0
+    woken_at: float = 0.0
 
 
 class Reconciler:
-    def __init__(self, workshop: Workshop) -> None:
+    def __init__(self, workshop: Workshop, database: Database) -> None:
         self._shop = workshop
+        # Only a run from before this start can have been restored from a backup.
+        self._wary_shop = dataclasses.replace(workshop, before_launch=refuse_beside_later_attempt)
+        self._database = database
         self._queues = Queues(self.wake)
-        self._drivers: dict[str, RunDriver] = {}
+        self._driven: dict[str, _Driven] = {}
+        self._sweeps: list[OrphanSweep] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._started = asyncio.Event()
+
+    @property
+    def lag(self) -> float:
+        """Seconds for which the oldest change has waited for its run's driver."""
+        now = time.monotonic()
+        waiting = (each for each in self._driven.values() if each.driver.changed.is_set())
+        return now - min((each.woken_at for each in waiting), default=now)
+
+    @property
+    def unknown_attempts(self) -> int:
+        return sum(len(sweep.unknown) for sweep in self._sweeps)
 
     async def start(self) -> None:
         await self._shop.store.follow(self._on_run)
         # Only now do the queues know every run, so that none jumps its turn.
         self._started.set()
         for backend in self._shop.backends.values():
-            self._tasks.add(asyncio.create_task(self._sweep_orphans(backend)))
+            sweep = OrphanSweep(
+                self._database, backend, self._last_attempt, self._shop.check_leading
+            )
+            self._sweeps.append(sweep)
+            self._tasks.add(asyncio.create_task(sweep.keep_sweeping()))
 
     async def stop(self) -> None:
         self._started.clear()
         await cancel_all(self._tasks)
 
     def wake(self, uid: str) -> None:
-        if driver := self._drivers.get(uid):
-            driver.changed.set()
+        if (driven := self._driven.get(uid)) and not driven.driver.changed.is_set():
+            driven.woken_at = time.monotonic()
+            driven.driver.changed.set()
+
+    def _last_attempt(self, uid: str) -> int | None:
+        return driven.last_attempt if (driven := self._driven.get(uid)) else None
 
     def _on_run(self, run: Run) -> None:
         if not is_managed(run):
             return
         self._queues.track(run)
-        if run.uid in self._drivers or is_finished(run):
+        if driven := self._driven.get(run.uid):
+            driven.last_attempt = max(driven.last_attempt, attempts_known(run))
             self.wake(run.uid)
-            return
-        self._drivers[run.uid] = RunDriver(
-            self._shop, self._queues, RunName.parse(run.name), run.uid
-        )
-        task = asyncio.create_task(self._drive(run.uid))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        elif not is_finished(run):
+            shop = self._shop if self._started.is_set() else self._wary_shop
+            driver = RunDriver(shop, self._queues, RunName.parse(run.name), run.uid)
+            self._driven[run.uid] = _Driven(driver, attempts_known(run))
+            task = asyncio.create_task(self._drive(run.uid))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
 
     async def _drive(self, uid: str) -> None:
         await self._started.wait()
-        await self._drivers[uid].drive()
-        del self._drivers[uid]
-
-    async def _sweep_orphans(self, backend: Backend) -> None:
-        while True:
-            try:
-                for key in await backend.list_attempts():
-                    if key.uid not in self._drivers:
-                        self._shop.check_leading()
-                        _log.warning("Removing attempt %s of run uid %s, an orphan", *key[::-1])
-                        await backend.release(key)
-            except BackendUnavailable as error:
-                _log.info("The orphan sweep will try again: %s", error)
-            except Exception:
-                _log.exception("The orphan sweep failed")
-            await asyncio.sleep(_SWEEP_EVERY_SECONDS)
+        await self._driven[uid].driver.drive()
+        del self._driven[uid]

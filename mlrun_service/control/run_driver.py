@@ -60,6 +60,8 @@ class Workshop:
     gang_timeout: float
     # Raises BackendUnavailable once another replica may be driving the runs.
     check_leading: Callable[[], None]
+    # Raises BackendUnavailable if the attempt must not start yet.
+    before_launch: Callable[[Backend, AttemptKey], Awaitable[None]] | None = None
 
 
 class RunDriver:
@@ -215,6 +217,8 @@ class RunDriver:
         return await self._shop.code.resolve(self._name, self._uid, code, password)
 
     async def _launch(self) -> None:
+        if self._shop.before_launch:
+            await self._shop.before_launch(self._backend, self._plan().key)
         hidden = self._shop.vault.open(self._record)
         inputs = LaunchInputs(hidden.secrets, hidden.environment, time_left(self._run, time.time()))
         placed = await self._backend.launch(self._plan(), inputs)
