@@ -52,8 +52,7 @@ class Monitors:
         if run.status.reason == "STALLED" and not is_closed(attempt := current_attempt(run)):
             if uid not in self._said_stalled:
                 self._said_stalled.add(uid)
-                since, details = seconds(attempt.start_time), run.status.message
-                event = events.stall(attempt.number, since, details)
+                event = events.stall(attempt.number, seconds(attempt.start_time))
                 self._enqueue(partial(self._stalled, RunName.parse(run.name), uid, event))
         elif uid in self._said_stalled:
             self._said_stalled.remove(uid)

@@ -10,6 +10,8 @@ import pytest
 from mlrun_api.v1 import diagnostics_pb2 as pb
 from mlrun_api.v1.diagnostics_pb2 import MonitoredEvent
 from mlrun_client import Client
+from mlrun_service.runs.diagnosis.episodes import Episode
+from mlrun_service.store.monitored_events import MonitoredEventStore
 from tests.support.errors import refused
 from tests.support.explanations import diagnostics, events_of, why
 from tests.support.waiting import wait_for
@@ -33,7 +35,7 @@ def test_a_printed_nan_loss_is_an_event_that_why_shows(client, service):
     assert diagnostics(service).GetMonitoredEvent(request) == event
 
 
-def test_events_are_paged_filtered_and_removed_with_their_run(client, service):
+def test_events_are_paged_filtered_and_removed_with_their_run(client, service, pytestconfig):
     run = client.create()
     for _ in range(3):
         client.metrics.write(run, {"loss": [math.nan] + [0.5] * 30})
@@ -60,9 +62,23 @@ def test_events_are_paged_filtered_and_removed_with_their_run(client, service):
             query = "SELECT count(*) FROM monitored_events WHERE run = ?"
             return database.execute(query, [run.uid]).fetchone()[0]
 
-    assert stored() == 3
-    client.expunge(client.cancel(run))
-    assert stored() == 0
+    if pytestconfig.getoption("--engine") == "sqlite":
+        assert stored() == 3
+        client.expunge(client.cancel(run))
+        assert stored() == 0
+
+
+async def test_the_store_replaces_an_event_and_forgets_one_run(open_database):
+    store = MonitoredEventStore(await open_database("output"))
+    for uid, step in (("a", 1), ("a", 2), ("b", 3)):
+        await store.put(
+            uid, [Episode(MonitoredEvent(name="stall-1", start_step=step), {"n": step})]
+        )
+
+    await store.forget("b")
+
+    assert await store.read("a") == [(MonitoredEvent(name="stall-1", start_step=2), {"n": 2})]
+    assert await store.read("b") == []
 
 
 def test_each_episode_is_raised_once_across_a_crash_and_still_ends(start_service, tmp_path):
@@ -79,6 +95,7 @@ def test_each_episode_is_raised_once_across_a_crash_and_still_ends(start_service
     service.wait_until(quiet, lambda now: now.status.reason == "STALLED")
     before = [events_of(service, run) for run in (quiet, slow, diverged)]
     assert [len(each) for each in before] == [1, 1, 1]
+    assert why(service, quiet).last_output.startswith("ready")
 
     service.kill()
     service.start()

@@ -164,6 +164,14 @@ def test_neither_a_dry_run_nor_a_clash_of_ids_creates_a_run(client, ctl):
     assert ids(client.list()) == ["d-2"]
 
 
+def test_a_directory_that_cannot_be_a_snapshot_has_a_remedy(ctl, tmp_path):
+    Path("data").symlink_to(tmp_path)
+
+    assert "--no-snapshot" in ctl("sweep", "--vary", "a=1,2", "true", code=2).stderr
+
+    ctl("sweep", "--vary", "a=1,2", "--no-snapshot", "true")
+
+
 async def test_the_async_client_sweeps_the_live_directory_if_told_to(client):
     async with AsyncClient() as aio:
         fields = {"command": "echo mlrun-metric score={n}", "snapshot": False}

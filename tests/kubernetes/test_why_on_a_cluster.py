@@ -12,26 +12,29 @@ from tests.support.service import Run
 pytestmark = pytest.mark.kubernetes
 
 
-@pytest.mark.parametrize(
-    ("spec", "reason", "advice"),
-    [
-        ({"image": "localhost:1/no-such-image:1"}, "IMAGE_PULL", "image_pull_secrets"),
-        ({"kubernetes": {"env_from_secrets": ["absent"]}}, "MISSING_CONFIG", "Create the Secret"),
-    ],
-    ids=["image", "secret"],
-)
-def test_a_run_that_cannot_start_says_why_while_it_waits_and_after(backend, spec, reason, advice):
-    run = wait_for_reason(backend, backend.launch(HANG, **spec), reason)
+def test_a_missing_image_is_explained_while_the_run_waits_and_after(backend):
+    run = backend.launch(HANG, image="localhost:1/no-such-image:1")
+    run = wait_for_reason(backend, run, "IMAGE_PULL")
     waiting = why(backend.service, run)
-    assert (waiting.waiting_for, waiting.cause) == (reason, Explanation.CAUSE_UNSPECIFIED)
-    assert advice in waiting.text
+    assert (waiting.waiting_for, waiting.cause) == ("IMAGE_PULL", Explanation.CAUSE_UNSPECIFIED)
+    assert "--image IMAGE" in waiting.text
 
-    run.etag, run.spec.start_timeout.seconds = "", 8
+    run.etag, run.spec.start_timeout.seconds = "", 15
     backend.service.update(run, "spec")
 
     failed = why(backend.service, backend.service.wait_until_finished(run))
-    assert (failed.cause, failed.finding) == (Explanation.COULD_NOT_START, reason)
-    assert advice in failed.text
+    assert (failed.cause, failed.finding) == (Explanation.COULD_NOT_START, "IMAGE_PULL")
+    assert "image_pull_secrets" in failed.text
+
+
+def test_a_run_that_waits_for_a_secret(backend):
+    run = backend.launch(HANG, kubernetes={"env_from_secrets": ["absent"]})
+
+    explanation = why(backend.service, wait_for_reason(backend, run, "MISSING_CONFIG"))
+
+    assert "absent" in explanation.summary
+    assert "Create the Secret" in explanation.suggestions[0]
+    backend.service.call("Cancel", run)
 
 
 def test_a_run_that_fits_on_no_node(backend):

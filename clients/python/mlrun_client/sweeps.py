@@ -113,12 +113,10 @@ class AsyncSweeps(Api):
         template.annotations[_ANNOTATION] = json.dumps(notes)
         wanted = {f"{name}-{number}": configs for number, configs in enumerate(plan, 1)}
         made = await self._made_before(name, wanted, notes["plan"])
-        artifacts = AsyncArtifacts(self.connection)
         if not made and snapshot and not template.spec.HasField("code"):
-            directory = os.path.expanduser(template.spec.local.working_dir or ".")
-            template.spec.code.snapshot = await artifacts.upload_snapshot(directory)
+            template.spec.code.snapshot = await self._snapshot(template.spec.local.working_dir)
         elif not made:
-            await artifacts.upload_code(template.spec)
+            await AsyncArtifacts(self.connection).upload_code(template.spec)
         api = AsyncRuns(self.connection)
         shares_code = False
         for run_id, configs in wanted.items():
@@ -183,6 +181,17 @@ class AsyncSweeps(Api):
                     " search and spec. Choose another name."
                 )
         return made
+
+    async def _snapshot(self, working_dir: str) -> str:
+        directory = os.path.expanduser(working_dir or ".")
+        try:
+            return await AsyncArtifacts(self.connection).upload_snapshot(directory)
+        except (errors.InvalidArgument, errors.ResourceExhausted) as error:
+            error.args = (
+                f"{error}\nA sweep takes a snapshot of the working directory, unless it has"
+                " --code DIR or --no-snapshot (snapshot=False).",
+            )
+            raise
 
     async def _share_code(self, template: Run, first: Run) -> None:
         """Files may be edited, and a branch may move, before a later run starts."""

@@ -34,8 +34,8 @@ _KINDS = {
 _LATEST_TIME = 2.0**37
 
 
-def stall(attempt: int, start: float, details: str) -> MonitoredEvent:
-    return _new(MonitoredEvent.STALL, attempt, start, details)
+def stall(attempt: int, start: float) -> MonitoredEvent:
+    return _new(MonitoredEvent.STALL, attempt, start, "No replica printed anything.")
 
 
 def nan_loss(attempt: int, series: str, step: int, time_ms: int, value: float) -> MonitoredEvent:
@@ -75,7 +75,7 @@ def _new(
     series: str = "",
     step: int = 0,
 ) -> MonitoredEvent:
-    """Its `name` is only the start of an id, to which the store's caller adds a number."""
+    """Its `name` is only the start of an id, to which `Episodes` adds a number."""
     analyzer, title, actions = _KINDS[kind]
     report = AnalyzerReport(
         analyzer=analyzer,

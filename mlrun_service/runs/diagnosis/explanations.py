@@ -148,7 +148,7 @@ def _add_state(result: Explanation, run: Run) -> tuple[list[str], list[str]]:
     if run.run_phase == Run.CANCELLING:
         return ["Its replicas get SIGTERM, and then SIGKILL if they outlast the stop grace."], []
     if is_finished(run):
-        return [], []
+        return [clip(run.error_details, 1000)], []
     if not reason:
         if run.run_phase == Run.ACTIVE:
             lasting = any(not each.HasField("end_time") for each in result.monitored_events)

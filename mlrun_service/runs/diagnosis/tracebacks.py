@@ -120,13 +120,13 @@ def read_ending(output: str) -> Ending:
     lines = [_clipped(line) for line in _ESCAPES.sub("", output).rstrip().split("\n")]
     lines = [line for line in lines if not _TORCHRUN_LOG.match(line)]
     found = sorted(_tracebacks(lines), key=lambda each: each.start)
-    wrappers = [each for each in found if each.error.startswith(_TORCHRUN_ERRORS)]
+    wrappers = [each for each in found if _is_torchruns(each)]
     rank, code = None, 0
     if wrappers:
         if root := _ROOT_CAUSE.search("\n".join(lines[wrappers[-1].start :])):
             rank, code = int(root[1]), int(root[2])
         del lines[wrappers[-1].start :]
-        found = [each for each in found if each.start < len(lines) and each not in wrappers]
+        found = [each for each in found if each.start < len(lines) and not _is_torchruns(each)]
     # If a signal killed that rank, the others only saw it die.
     own = [each for each in found if each.rank in (None, rank) and not each.blames_a_peer]
     chosen = _choose(own if code < 0 else found, rank)
@@ -158,6 +158,10 @@ def _choose(found: list[Traceback], first_rank: int | None) -> Traceback | None:
             each.start,
         ),
     )
+
+
+def _is_torchruns(traceback: Traceback) -> bool:
+    return traceback.error.startswith(_TORCHRUN_ERRORS)
 
 
 def _is_relayed(traceback: Traceback) -> bool:
