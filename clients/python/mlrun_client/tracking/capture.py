@@ -1,6 +1,7 @@
 """Copies what a tracked process prints into its spool."""
 
 import contextlib
+import functools
 import io
 import os
 import socket
@@ -10,6 +11,7 @@ import termios
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from mlrun_client.tracking.notices import say_once
@@ -134,19 +136,23 @@ class NotebookCapture:
         self.pids: list[int] = []
         self._spool = spool
         self._written: deque[str] = deque(maxlen=1_000_000)
-        self._streams = [sys.stdout, sys.stderr]
-        for stream in self._streams:
-            self._listen_to(stream)
+        self._is_listening = True
+        self._writes: dict[Any, object] = {sys.stdout: None, sys.stderr: None}
+        self._listen()
+        # IPython wraps `write` for each cell, and then puts back the one from before the cell.
+        self._events = sys.modules["IPython"].get_ipython().events
+        self._events.register("post_run_cell", self._listen)
 
-    def _listen_to(self, stream: Any) -> None:
-        write = stream.write
+    def _listen(self, _: object = None) -> None:
+        for stream, ours in self._writes.items():
+            if stream.write is not ours:
+                stream.write = self._writes[stream] = functools.partial(self._write, stream.write)
 
-        def write_and_keep(text: str) -> Any:
-            result = write(text)
+    def _write(self, write: Callable[[str], object], text: str) -> object:
+        result = write(text)
+        if self._is_listening:
             self._written.append(text)
-            return result
-
-        stream.write = write_and_keep
+        return result
 
     def tick(self) -> None:
         text = "".join(self._written.popleft() for _ in range(len(self._written)))
@@ -155,9 +161,9 @@ class NotebookCapture:
             self._spool.output.append((time.time(), text[at : at + CHUNK_BYTES]) for at in starts)
 
     def stop(self) -> None:
-        self.after_fork()
+        self._is_listening = False
+        self._events.unregister("post_run_cell", self._listen)
         self.tick()
 
     def after_fork(self) -> None:
-        for stream in self._streams:
-            vars(stream).pop("write", None)
+        self._is_listening = False

@@ -73,7 +73,7 @@ def _fields_of(value: Any) -> Mapping[Any, Any] | None:
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if type(value).__name__.endswith("Namespace"):
-        return vars(value)
+        return dict(vars(value))
     for method in ("model_dump", "_asdict"):  # Pydantic models and named tuples
         if hasattr(type(value), method):
             return dict(getattr(value, method)())

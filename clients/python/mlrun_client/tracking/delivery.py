@@ -15,6 +15,7 @@ from google.protobuf.duration_pb2 import Duration
 from mlrun_api.v1.logs_pb2 import AppendLogsRequest
 from mlrun_api.v1.metrics_pb2 import PackedPoints, Points, WriteMetricsRequest
 from mlrun_api.v1.metrics_pb2_grpc import MetricServiceStub
+from mlrun_api.v1.runs_pb2 import Configs
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_client import Client, errors, names
 from mlrun_client.blocking import finish
@@ -31,7 +32,7 @@ _METRICS = methods_of(MetricServiceStub)
 _BEAT_SECONDS = 2.0
 # Over two beats, so that it fails no run whose other ranks live.
 _LOST_TIMEOUT = Duration(seconds=5)
-_BATCH_TIMEOUT_SECONDS = 30.0
+_LONGEST_BATCH_SECONDS = 300.0
 _ERROR_DETAILS_CHARS = 16_000
 _CHARACTERS_PER_APPEND = 1 << 18
 _SECONDS_PER_APPEND = 0.1
@@ -44,21 +45,23 @@ class Delivery:
         self._client, self._spool, self._plan = client, spool, plan
         self._run, self._attempt = open_run(client, spool, plan)
         self._next_beat = 0.0
+        is_awaited = spool.has_writers()
+        self._batch_seconds = client.connection.timeout if is_awaited else _LONGEST_BATCH_SECONDS
         self._uploader = ThreadPoolExecutor(1)
         self._upload: Future[None] | None = None
 
     def step(self) -> bool:
         """Send a little of everything. Returns whether the spool may hold more."""
-        if time.monotonic() >= self._next_beat:
-            phase = beat(self._client, self._run)
-            self._next_beat = time.monotonic() + _BEAT_SECONDS
-            if phase == Run.CANCELLED and not self._spool.ending():
-                self._spool.notify("The run was cancelled. That does not stop this process.")
         sent = [
             self._send(self._spool.configs, self._send_configs, "configs"),
             self._send(self._spool.points, self._send_points, "points"),
             self._send(self._spool.output, self._send_output, "lines"),
         ]
+        if time.monotonic() >= self._next_beat:
+            phase = beat(self._client, self._run)
+            self._next_beat = time.monotonic() + _BEAT_SECONDS
+            if phase == Run.CANCELLED and not self._spool.ending():
+                self._spool.notify("The run was cancelled. That does not stop this process.")
         if (is_uploading := self._keep_uploading()) and not any(sent):
             time.sleep(0.02)
         return is_uploading or any(sent)
@@ -67,22 +70,30 @@ class Delivery:
         """With no ending the process has vanished, which is for the service to call LOST."""
         if ending is None:
             set_heartbeat_timeout(self._client, self._run, _LOST_TIMEOUT)
-        elif ending.phase == "FAILED" or self._plan.rank == 0:
-            details = f"Rank {self._plan.rank}: " * bool(self._plan.rank) + ending.details
-            details = storable(details, _ERROR_DETAILS_CHARS)
-            if ending.phase == "FAILED" and beat(self._client, self._run) == Run.COMPLETED:
-                beat(self._client, self._run, reopen=True)  # Rank 0 spoke too soon.
-            final = Run(name=self._run, run_phase=ending.phase, error_details=details)
-            # Refused if it was cancelled, or another rank failed first.
-            with contextlib.suppress(errors.FailedPrecondition):
-                if beat(self._client, self._run) not in names.FINAL_PHASES:
-                    self._client.update(final, ["run_phase", "error_details"])
+            return
+        run = self._client.get(self._run)
+        # Rank 0 describes the hardware. Without that, this rank has the run to itself.
+        is_follower = self._plan.rank and run.configs.hardware_configs
+        if is_follower and ending.phase != "FAILED":
+            return
+        overrules = ending.phase == "FAILED" and run.run_phase == Run.COMPLETED
+        if beat(self._client, self._run, reopen=overrules) in names.FINAL_PHASES:
+            return  # It was cancelled, or another rank failed first.
+        final = Run(name=self._run, run_phase=Run.RunPhase.Value(ending.phase))
+        prefix = f"Rank {self._plan.rank}: " if is_follower else ""
+        final.error_details = storable(prefix + ending.details, _ERROR_DETAILS_CHARS)
+        with contextlib.suppress(errors.FailedPrecondition):
+            self._client.update(final, ["run_phase", "error_details"])
 
     def _send(self, journal: Journal, send: Callable[[Batch], None], what: str) -> bool:
         if not (batch := journal.read()):
             return False
         try:
             send(batch)
+        except errors.DeadlineExceeded:
+            # Short at first, to notice a hung service; then long enough for a slow link.
+            self._batch_seconds = min(2 * self._batch_seconds, _LONGEST_BATCH_SECONDS)
+            raise
         except errors.InvalidArgument as error:
             self._spool.notify(f"The service refused some {what}. {error}")
         if batch.follows_gap and journal is not self._spool.output:
@@ -92,9 +103,13 @@ class Delivery:
 
     def _send_configs(self, batch: Batch) -> None:
         for _, (field, pairs) in batch.records:
-            paths = [names.key_path(f"configs.{field}", key) for key in pairs]
+            # Rank 0's values win.
+            known = getattr(self._client.get(self._run).configs, field) if self._plan.rank else {}
+            paths = [names.key_path(f"configs.{field}", key) for key in pairs if key not in known]
             try:
-                self._client.update(Run(name=self._run, configs={field: pairs}), paths)
+                if paths:
+                    edit = Run(name=self._run, configs=Configs(**{field: pairs}))
+                    self._client.update(edit, paths)
             except errors.InvalidArgument as error:
                 self._spool.notify(f"The service refused some configs. {error}")
 
@@ -109,7 +124,7 @@ class Delivery:
             attempt=self._attempt,
         )
         connection = self._client.connection
-        call = connection.call(_METRICS.WriteMetrics, request, timeout=_BATCH_TIMEOUT_SECONDS)
+        call = connection.call(_METRICS.WriteMetrics, request, timeout=self._batch_seconds)
         for warning in finish(call).warnings:
             self._spool.notify(warning)
 
@@ -135,7 +150,7 @@ class Delivery:
             )
             request.time.FromNanoseconds(int(began * 1e9))
             connection = self._client.connection
-            finish(connection.call(LOGS.AppendLogs, request, timeout=_BATCH_TIMEOUT_SECONDS))
+            finish(connection.call(LOGS.AppendLogs, request, timeout=self._batch_seconds))
 
     def _keep_uploading(self) -> bool:
         """On a thread, so that a large file holds up neither points nor heartbeats."""

@@ -26,7 +26,7 @@ class Mortal(Protocol):
 
     def end(self, ending: Ending, timeout: float = ...) -> None: ...
 
-    def end_at_exit(self) -> bool: ...
+    def end_at_exit(self, after_signal: int) -> bool: ...
 
 
 class ExitHooks:
@@ -37,7 +37,7 @@ class ExitHooks:
         self._previous: dict[int, Any] = {}
         self._wakeup: socket.socket | None = None
         self._hooked_pid = 0
-        self._handled_signal = 0
+        self.handled_signal = 0
         self._is_dying = False
         self._exit_request: SystemExit | None = None
         self._old_error: object = None
@@ -45,10 +45,10 @@ class ExitHooks:
 
     def install(self) -> None:
         self._old_error = getattr(sys, "last_value", None)
-        self._handled_signal, self._exit_request = 0, None
+        self.handled_signal, self._exit_request = 0, None
         if not self._hooked_pid:
             # Also how multiprocessing's forked children end.
-            self._real_exit, os._exit = os._exit, self._exit_at_once  # type: ignore[assignment]
+            self._real_exit, os._exit = os._exit, self._exit_at_once
             if os.name == "posix" and not hasattr(ctypes.CDLL(None), "on_exit"):
                 self._listen_to_sys_exit()
         if self._hooked_pid != os.getpid():
@@ -76,16 +76,14 @@ class ExitHooks:
         # At a prompt, the last exception is not what ended the process.
         if error and error is not self._old_error and not hasattr(sys, "ps1"):
             run.end(Ending.of_exception(error))
-        elif self._handled_signal:
-            name = signal.Signals(self._handled_signal).name
-            run.end(Ending("CANCELLED", f"It stopped after {name}."))
-        elif not run.end_at_exit():
-            run.end(Ending.of_exception(self._exit_request or SystemExit()))
+        elif not run.end_at_exit(self.handled_signal):
+            run.end(Ending.of_exception(self._exit_request or SystemExit(), self.handled_signal))
 
     def _exit_at_once(self, status: int) -> NoReturn:
         try:
             if run := self._owned():
-                self._briefly(lambda: run.end(Ending.of_status(status), _SIGNAL_WAIT_SECONDS))
+                ending = Ending.of_status(status, self.handled_signal)
+                self._briefly(lambda: run.end(ending, _SIGNAL_WAIT_SECONDS))
         finally:
             self._real_exit(status)
 
@@ -117,10 +115,12 @@ class ExitHooks:
             threading.Thread(target=self._watch, args=[reader], daemon=True).start()
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if self._is_dying:
+            return
         if self._would_kill(number):
             self._die(number)
             return
-        self._handled_signal = number
+        self.handled_signal = number
         if run := self._owned():
             self._briefly(run.flush)
         if callable(previous := self._previous.get(number)):

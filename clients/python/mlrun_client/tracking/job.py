@@ -3,9 +3,7 @@
 import os
 import re
 
-# Set by a process that has a run, for ranks that it starts itself, as Lightning does.
-LEADER_VARIABLE = "MLRUN_LEADER"
-
+_LEADER_VARIABLE = "MLRUN_LEADER"
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -15,12 +13,32 @@ def _number(*variables: str) -> int | None:
 
 
 def managed_rank() -> int | None:
-    """Without torchrun, None: the service knows the replica's rank."""
-    return _number("RANK") if "TORCHELASTIC_RUN_ID" in os.environ else None
+    """None stands for the replica's first rank, which the service knows."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        return _number("RANK")
+    if _number("MLRUN_WORLD_SIZE") == 1:  # Any other ranks were started by the script itself.
+        return _number("RANK") or _number("LOCAL_RANK")
+    return None
 
 
 def rank() -> int:
-    return _number("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID", "LOCAL_RANK") or 0
+    slurm = ["SLURM_PROCID"] if (_number("SLURM_STEP_NUM_TASKS") or 1) > 1 else []
+    return _number("RANK", "OMPI_COMM_WORLD_RANK", *slurm, "LOCAL_RANK") or 0
+
+
+def announce_lead(run_id: str, request_id: str) -> None:
+    """Let ranks that this process starts itself, as Lightning does, join its run."""
+    os.environ[_LEADER_VARIABLE] = f"{run_id} {request_id}"
+
+
+def withdraw_lead() -> None:
+    os.environ.pop(_LEADER_VARIABLE, None)
+
+
+def leader() -> list[str]:
+    """What the leader announced, if this is one of its ranks. Other launchers set RANK."""
+    is_follower = _number("LOCAL_RANK") and "RANK" not in os.environ
+    return os.environ.get(_LEADER_VARIABLE, "").split() if is_follower else []
 
 
 def has_peers() -> bool:

@@ -12,17 +12,16 @@ import shlex
 import signal
 from pathlib import Path
 
-from mlrun_client.tracking.sink import Ending
+from mlrun_client.tracking.sink import END_WAIT_SECONDS, Ending
 from mlrun_client.tracking.spool import Spool, python_command
 
-EXIT_WAIT_SECONDS = 20.0
 
-
-def arrange(spool: Spool) -> bool:
+def arrange(spool: Spool, after_signal: int) -> bool:
     libc = ctypes.CDLL(None)
     if not hasattr(libc, "on_exit"):
         return False
-    command = shlex.join(python_command("last_word", spool.directory, spool.say_notices()))
+    arguments = (spool.directory, spool.say_notices(), int(after_signal))
+    command = shlex.join(python_command("last_word", *arguments))
     libc.popen.restype = ctypes.c_void_p
     if not (pipe := libc.popen(os.fsencode(f"exec {command}"), b"we")):
         return False
@@ -32,9 +31,9 @@ def arrange(spool: Spool) -> bool:
     return True
 
 
-def main(directory: str, notices_said: str) -> None:
+def main(directory: str, notices_said: str, after_signal: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if status := os.read(0, 1):
         spool = Spool(Path(directory))
-        spool.end(Ending.of_status(status[0]))
-        spool.await_delivery(EXIT_WAIT_SECONDS, int(notices_said))
+        spool.end(Ending.of_status(status[0], int(after_signal)))
+        spool.await_delivery(END_WAIT_SECONDS, int(notices_said))

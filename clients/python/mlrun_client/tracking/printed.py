@@ -60,5 +60,5 @@ class PrintedSink:
     def close(self, ending: Ending, timeout: float) -> None:
         """The service sees for itself how a replica ends."""
 
-    def close_at_exit(self) -> bool:
+    def close_at_exit(self, after_signal: int) -> bool:
         return True

@@ -10,9 +10,7 @@ from mlrun_client.tracking import facts
 from mlrun_client.tracking.config import as_texts
 from mlrun_client.tracking.notices import reporting
 from mlrun_client.tracking.points import PointBuffer
-from mlrun_client.tracking.sink import Ending, Sink
-
-END_WAIT_SECONDS = 20.0
+from mlrun_client.tracking.sink import END_WAIT_SECONDS, Ending, Sink
 
 _FLUSH_SECONDS = 0.2
 _FIRST_SAMPLE_SECONDS = 1.0
@@ -66,10 +64,10 @@ class Recorder:
                 self.sink.write_traceback(traceback)
             self.sink.close(ending, timeout)
 
-    def end_at_exit(self) -> bool:
+    def end_at_exit(self, after_signal: int) -> bool:
         self._stop()
         with reporting("finish the run"):
-            return self.sink.close_at_exit()
+            return self.sink.close_at_exit(after_signal)
         return False
 
     def after_fork(self) -> None:

@@ -12,8 +12,8 @@ from mlrun_client.tracking.config import Config, as_texts, flatten, with_launch_
 from mlrun_client.tracking.exits import ExitHooks
 from mlrun_client.tracking.notices import reporting, say_once
 from mlrun_client.tracking.printed import PrintedSink
-from mlrun_client.tracking.recorder import END_WAIT_SECONDS, Recorder
-from mlrun_client.tracking.sink import Ending
+from mlrun_client.tracking.recorder import Recorder
+from mlrun_client.tracking.sink import END_WAIT_SECONDS, Ending
 
 
 class Run:
@@ -48,7 +48,7 @@ class Run:
         """Add to `config`, and to the run's record."""
         added = flatten(config) | flatten(values)
         self.config.update(added)
-        if self.rank == 0:
+        if self.rank == 0 or not self.is_managed:
             self._recorder.add_configs("user_configs", added)
         if self._recorder.is_unattended:
             self._write_now()
@@ -80,11 +80,9 @@ class Run:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
-        if error is None:
-            self.finish()
-        else:
-            lines = traceback.format_exception(error) if isinstance(error, Exception) else []
-            self._recorder.end(Ending.of_exception(error), traceback="".join(lines))
+        ending = Ending.of_exception(error or SystemExit(), _hooks.handled_signal)
+        lines = traceback.format_exception(error) if isinstance(error, Exception) else []
+        self._recorder.end(ending, traceback="".join(lines))
 
     def __repr__(self) -> str:
         return f"<Run {self.id}>"

@@ -24,7 +24,13 @@ CALL_TIMEOUT_SECONDS = 5.0
 _POLL_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 _REFUSED_RETRY_SECONDS = 30.0
-_PASSING = (errors.Unavailable, errors.DeadlineExceeded, errors.Internal, errors.Cancelled)
+_PASSING = (
+    errors.Unavailable,
+    errors.DeadlineExceeded,
+    errors.Internal,
+    errors.Cancelled,
+    errors.ResourceExhausted,
+)
 
 
 def left_behind(root: Path) -> Iterator[tuple[Spool, Plan]]:

@@ -11,14 +11,21 @@ from typing import NamedTuple, Protocol, Self
 
 from mlrun_client.tracking.points import Block
 
+# The longest that the end of a run waits for a service that is answering.
+END_WAIT_SECONDS = 20.0
+
 
 class Ending(NamedTuple):
     phase: str  # COMPLETED, FAILED or CANCELLED
     details: str = ""
 
     @classmethod
-    def of_status(cls, status: int) -> Self:
-        return cls("FAILED", f"It exited with code {status}.") if status else cls("COMPLETED")
+    def of_status(cls, status: int, after_signal: int = 0) -> Self:
+        """A trainer that saves a checkpoint on SIGTERM and exits with 0 has not completed."""
+        after = f" after {signal.Signals(after_signal).name}" if after_signal else ""
+        if status:
+            return cls("FAILED", f"It exited with code {status}{after}.")
+        return cls("CANCELLED", f"It stopped{after}.") if after else cls("COMPLETED")
 
     @classmethod
     def of_signal(cls, number: int) -> Self:
@@ -27,13 +34,13 @@ class Ending(NamedTuple):
         return cls("FAILED", f"It was killed by {signal.Signals(number).name}.")
 
     @classmethod
-    def of_exception(cls, error: BaseException) -> Self:
+    def of_exception(cls, error: BaseException, after_signal: int = 0) -> Self:
         if isinstance(error, KeyboardInterrupt):
             return cls.of_signal(signal.SIGINT)
         if not isinstance(error, SystemExit):
             return cls("FAILED", "".join(traceback.format_exception_only(error)).strip())
         if error.code is None or isinstance(error.code, int):
-            return cls.of_status(error.code or 0)
+            return cls.of_status(error.code or 0, after_signal)
         return cls("FAILED", str(error.code))
 
 
@@ -66,7 +73,7 @@ class Sink(Protocol):
 
     def close(self, ending: Ending, timeout: float) -> None: ...
 
-    def close_at_exit(self) -> bool:
+    def close_at_exit(self, after_signal: int) -> bool:
         """End by the exit status that this process will have. False if it cannot be learned."""
 
 

@@ -15,7 +15,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from mlrun_client.home import default_home
 from mlrun_client.tracking.journal import Journal, private, read_json, write_json
@@ -36,7 +36,7 @@ class Plan(NamedTuple):
     resume: bool  # whether to continue a run that has the id already
     restarted: bool  # whether this job has written to its run before
     rank: int
-    fields: dict[str, object]  # of the new run
+    fields: dict[str, Any]  # of the new run
 
 
 def current_service() -> str:

@@ -44,7 +44,7 @@ def make_plan(name: str, project: str, resume: bool, fields: dict[str, object]) 
             f"{name!r} is the run's title, and {run_id} its id: an id is up to 63 letters, digits,"
             " '-', '_' and '.'."
         )
-    run_id = run_id or f"run-{request_id[:12]}"
+    run_id, request_id = job.leader() or (run_id or f"run-{request_id[:12]}", request_id)
     service, restarted = spools.current_service(), job.was_restarted()
     return Plan(service, project, run_id, request_id, resume, restarted, job.rank(), fields)
 
@@ -54,14 +54,11 @@ def _request_id(project: str, name: str, resume: bool) -> str:
     _runs_planned[project, name] += 1
     if identity := job.identity():
         return _digest(identity, project, name, _runs_planned[project, name])
-    if job.has_peers() and job.rank():
-        if leader := os.environ.get(job.LEADER_VARIABLE):
-            return leader
-        if not resume:
-            say_once(
-                f"Rank {job.rank()} gets a run of its own. For one run, give all ranks the same"
-                " MLRUN_JOB, and a new one for each launch."
-            )
+    if job.rank() and not (resume or job.leader()):
+        say_once(
+            f"Rank {job.rank()} gets a run of its own. For one run, give all ranks the same"
+            " MLRUN_JOB, and a new one for each launch."
+        )
     return os.urandom(16).hex()
 
 
@@ -81,7 +78,7 @@ class SpooledSink:
             say_once(f"Spooling to {root} ({error}). Set MLRUN_SPOOL_DIR to choose the place.")
             self._spool, self._writer = Spool.create(root, plan)
         if not plan.rank:
-            os.environ[job.LEADER_VARIABLE] = plan.request_id
+            job.announce_lead(plan.run_id, plan.request_id)
         self._sender: subprocess.Popen[bytes] | None = None
         self._start_sender()
         self._capture: capture.DescriptorCapture | capture.NotebookCapture | None = None
@@ -147,13 +144,13 @@ class SpooledSink:
             self._spool.await_delivery(timeout)
             self._created_name = self.name
         finally:
-            os.environ.pop(job.LEADER_VARIABLE, None)
+            job.withdraw_lead()
             os.close(self._writer)
 
-    def close_at_exit(self) -> bool:
+    def close_at_exit(self, after_signal: int) -> bool:
         self._stop_capture()
         self._revive_sender()
-        return last_word.arrange(self._spool)
+        return last_word.arrange(self._spool, after_signal)
 
     def _stop_capture(self) -> bool:
         stopping, self._capture = self._capture, None
