@@ -4,18 +4,22 @@ import asyncio
 import base64
 import contextlib
 import functools
+import logging
 from collections.abc import AsyncIterator, Sequence
 
 from mlrun_api.v1 import artifacts_pb2 as pb
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_service.control.blobs import BlobStore, Draft, Upload
 from mlrun_service.runs import artifact_rules, limits, transitions
+from mlrun_service.runs.access import CALLER
 from mlrun_service.runs.errors import FailedPrecondition, InvalidArgument, NotFound, quoted
 from mlrun_service.runs.names import RunName
 from mlrun_service.store.artifacts import ArtifactStore, NewFile, Recount
 from mlrun_service.store.objects import in_thread
 from mlrun_service.store.run_batch import Record, not_found
 from mlrun_service.store.runs import RunStore
+
+_log = logging.getLogger(__name__)
 
 _BATCH_FILES = 1000
 _BATCH_BYTES = 64 << 20
@@ -112,6 +116,7 @@ class Artifacts:
             await intake.store()
             files = list(intake.files.values())
             await self.publish(name, run.uid, files)
+        _log.info("Token %r uploaded %d files to %s", CALLER.get().name, len(files), name)
         return pb.UploadArtifactsResponse(
             count=len(files), size_bytes=sum(each.size for each in files)
         )
@@ -155,6 +160,7 @@ class Artifacts:
         async def remove() -> int:
             change = Recount.of(name, run.uid)
             count = await self.store.remove(change, path)
+            _log.info("Token %r deleted %d files at %r of %s", CALLER.get().name, count, path, name)
             await self._recount(change)
             return count
 

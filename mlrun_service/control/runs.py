@@ -1,6 +1,7 @@
 """What callers can do to runs. Each operation is one change in the store."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Callable, Sequence
 
@@ -20,6 +21,8 @@ from mlrun_service.runs.spec_rules import same_spec
 from mlrun_service.runs.text_rules import check_text
 from mlrun_service.store.run_batch import Record, already_exists
 from mlrun_service.store.runs import RunStore
+
+_log = logging.getLogger(__name__)
 
 _SEND_YOUR_OWN = "Send a spec with your own value for each of them, or without them."
 
@@ -133,7 +136,9 @@ class Runs:
             check_etag(run, etag)
             transitions.check_expungeable(run)
 
-        await self._store.expunge(name, check, CALLER.get().name)
+        actor = CALLER.get().name
+        await self._store.expunge(name, check, actor)
+        _log.info("Token %r expunged %s", actor, name)
 
     def _accept_spec(self, name: RunName, record: Record, old: Run, caller: Caller) -> None:
         run = record.run

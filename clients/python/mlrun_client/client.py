@@ -15,6 +15,7 @@ from mlrun_client.transports import AsyncioTransport, BlockingTransport
 
 if TYPE_CHECKING:
     from mlrun_client.metrics import AsyncMetrics, Metrics
+    from mlrun_client.tokens import AsyncTokens, Tokens
 
 
 class _Operations(AsyncRuns, AsyncLogs, AsyncExplain):
@@ -45,6 +46,12 @@ class AsyncClient(_Operations):
     @property
     def sweeps(self) -> AsyncSweeps:
         return AsyncSweeps(self.connection)
+
+    @property
+    def tokens(self) -> "AsyncTokens":
+        from mlrun_client.tokens import AsyncTokens
+
+        return AsyncTokens(self.connection)
 
     @cached_property
     def metrics(self) -> "AsyncMetrics":
@@ -92,6 +99,12 @@ class Client(BlockingApi[_Operations]):
     @property
     def sweeps(self) -> Sweeps:
         return Sweeps(AsyncSweeps(self.connection))
+
+    @property
+    def tokens(self) -> "Tokens":
+        from mlrun_client.tokens import AsyncTokens, Tokens
+
+        return Tokens(AsyncTokens(self.connection))
 
     @cached_property
     def metrics(self) -> "Metrics":

@@ -26,6 +26,7 @@ COMMANDS = {
     "compare": "compare:compare",
     "artifacts": "artifacts:artifacts",
     "sync": "sync:sync",
+    "tokens": "tokens:tokens",
     "server": "server:server",
     "completion": "completion:completion",
 }
