@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-TOPICS = ["runs", "logs", "cli", "metrics", "tracking", "artifacts"]
+TOPICS = ["runs", "logs", "cli", "metrics", "tracking", "artifacts", "compat", "dashboard"]
 if os.environ.get("KUBECONFIG"):
     TOPICS.append("kubernetes")
 

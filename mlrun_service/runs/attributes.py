@@ -7,7 +7,7 @@ from operator import attrgetter
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_api.v1.runs_pb2 import Metrics
 from mlrun_api.v1.spec_pb2 import RunSpec
-from mlrun_service.runs.phases import same_value
+from mlrun_service.runs.phases import same_bytes
 
 # An attribute's name, its text, and its value if that is a finite number.
 Attribute = tuple[str, str, float | None]
@@ -94,7 +94,7 @@ def _add_metric_changes(
     before, after = old.series, new.series
     for series in after:
         summary = after[series]
-        if not same_value(before.get(series), summary):
+        if series not in before or not same_bytes(before[series], summary):
             written += [
                 _measured(metric_attribute(series, statistic), getattr(summary, statistic))
                 for statistic in STATISTICS

@@ -12,6 +12,7 @@ ANNOTATION_VALUE_CHARS = 131_072
 TOOLS = 16
 REQUEST_ID_CHARS = 128
 MASK_PATHS = 8192
+MASK_PATH_CHARS = 1024
 
 SPEC_BYTES = 256 << 10
 # Linux refuses to start a program with one argument or variable of 128 KiB.

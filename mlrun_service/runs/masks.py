@@ -1,5 +1,6 @@
 """Field masks (AIP-161). Protobuf's own helpers reach neither `*` nor map keys."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_service.runs import limits
 from mlrun_service.runs.errors import InvalidArgument, quoted, suggest
 from mlrun_service.runs.paths import map_key, split_path, unquote
-from mlrun_service.runs.text_rules import check_count
+from mlrun_service.runs.text_rules import check_count, check_text
 
 # Field descriptors, and after a map's descriptor the key in it.
 Path = tuple[Any, ...]
@@ -46,13 +47,18 @@ def parse_mask(paths: Sequence[str], source: Run) -> list[Path]:
         return _populated(source)
     if "*" in paths:
         return [(field,) for field in WRITABLE]
-    parsed = []
-    for path in paths:
-        try:
-            parsed.append(_resolve(Run.DESCRIPTOR, split_path(path.strip())))
-        except ValueError as error:
-            raise InvalidArgument("update_mask", f"{quoted(path)}: {error}") from None
-    return [path for path in parsed if path[0] in WRITABLE]
+    return [path for text in paths if (path := _parse_path(text))]
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse_path(text: str) -> Path | None:
+    """None for a place that callers cannot write."""
+    check_text("update_mask", text, limits.MASK_PATH_CHARS)
+    try:
+        path = _resolve(Run.DESCRIPTOR, split_path(text.strip()))
+    except ValueError as error:
+        raise InvalidArgument("update_mask", f"{quoted(text)}: {error}") from None
+    return path if path[0] in WRITABLE else None
 
 
 def apply_mask(target: Message, source: Message, paths: Sequence[Path]) -> None:

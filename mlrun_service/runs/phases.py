@@ -1,9 +1,12 @@
 """Phases, and the fields that follow from a change to a run."""
 
+import operator
 import os
 import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from mlrun_api.v1 import runs_pb2
@@ -17,7 +20,6 @@ _FINAL_STATES = {
     Run.FAILED: runs_pb2.STATE_FAILED,
     Run.CANCELLED: runs_pb2.STATE_FAILED,
 }
-_HOLDS_NAN = (runs_pb2.Metrics, runs_pb2.SeriesSummary)
 _FIELDS_UNDER_ETAG = {
     "labels",
     "run_phase",
@@ -72,22 +74,29 @@ def stamp_created(run: Run) -> None:
 
 
 def changed_fields(old: Run, new: Run) -> set[str]:
-    before = {field.name: value for field, value in old.ListFields()}
+    before = dict(old.ListFields())
     changed = set()
     for field, value in new.ListFields():
-        name = field.name
-        if not same_value(before.pop(name, None), value):
-            changed.add(name)
-    return changed.union(before)
+        was = before.pop(field, None)
+        if was is None or not _COMPARISONS.get(field, operator.eq)(was, value):
+            changed.add(field.name)
+    return changed.union(field.name for field in before)
 
 
-def same_value(old: Any, new: Any) -> bool:
-    if isinstance(new, _HOLDS_NAN) and old is not None:
-        # Under `==`, a NaN metric would differ from itself.
-        return bool(
-            old.SerializeToString(deterministic=True) == new.SerializeToString(deterministic=True)
-        )
-    return bool(old == new)
+def same_bytes(old: Message, new: Message) -> bool:
+    """For messages with metrics, as under `==` a NaN would differ from itself."""
+    return old.SerializeToString(deterministic=True) == new.SerializeToString(deterministic=True)
+
+
+def _same_texts(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
+    # A map's own `==` first copies both into dicts.
+    return len(old) == len(new) and all(old.get(key) == new[key] for key in new)
+
+
+_COMPARISONS: Mapping[object, Callable[[Any, Any], bool]] = {
+    Run.DESCRIPTOR.fields_by_name["metrics"]: same_bytes,
+    Run.DESCRIPTOR.fields_by_name["labels"]: _same_texts,
+}
 
 
 def differs_under_etag(old: Run, new: Run, changed: set[str], *, by_monitor: bool) -> bool:

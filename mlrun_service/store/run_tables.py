@@ -10,6 +10,7 @@ from mlrun_service.runs.names import RunName
 from mlrun_service.store.sql import Row
 
 metadata = sa.MetaData()
+_FIXED = {"fixed": True}
 
 # Narrow, so that a filter can pass over all of it. Times are microseconds since 1970.
 runs = sa.Table(
@@ -17,8 +18,8 @@ runs = sa.Table(
     metadata,
     # The sequence number of the event that created the run.
     sa.Column("key", sa.Integer, primary_key=True, autoincrement=False),
-    sa.Column("project", sa.Text, nullable=False),
-    sa.Column("location", sa.Text, nullable=False),
+    sa.Column("project", sa.Text, nullable=False, info=_FIXED),
+    sa.Column("location", sa.Text, nullable=False, info=_FIXED),
     sa.Column("run_id", sa.Text, nullable=False),
     sa.Column("delete_time", sa.BigInteger),
     sa.Column("state", sa.Integer, nullable=False),
@@ -40,9 +41,9 @@ run_bodies = sa.Table(
     "run_bodies",
     metadata,
     sa.Column("key", sa.Integer, primary_key=True, autoincrement=False),
-    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("name", sa.Text, nullable=False, info=_FIXED),
     # The parent, a space and the create's request_id.
-    sa.Column("request", sa.Text),
+    sa.Column("request", sa.Text, info=_FIXED),
     sa.Column("body", sa.LargeBinary, nullable=False),
     # The run's write-only values, encrypted.
     sa.Column("sealed", sa.LargeBinary),

@@ -65,7 +65,7 @@ class RunStore:
         self._database = database
         self._wakeups = wakeups
         self._listeners: list[Callable[[Run], None]] = []
-        self._commits = GroupCommit(self._commit)
+        self._commits = GroupCommit(self._commit, patience=0.0002)
 
     @classmethod
     async def open(cls, database: Database, wakeups: Wakeups) -> Self:

@@ -87,7 +87,8 @@ def _write_matches(element: _Matches, compiler: SQLCompiler, **options: Any) -> 
 def insert_rows(table: sa.Table, rows: Sequence[Row], *, replace: bool = False) -> list[Statement]:
     """Insert rows that hold every column, in the table's order, with None for a generated id.
 
-    With `replace`, a row takes the place of the one that has its primary key.
+    With `replace`, a row takes the place of the one that has its primary key, but for the
+    columns whose `info` says that they are fixed.
     """
     # One statement for many rows: the driver fights for the GIL after every statement.
     return [functools.partial(_bind_rows, table, some, replace) for some in _in_few_sizes(rows)]
@@ -132,5 +133,7 @@ def _insert_sql(table: sa.Table, count: int, replace: bool, dialect: sa.Dialect)
     if not replace:
         return sql
     keys = [quote(column.name) for column in table.primary_key]
-    updates = ", ".join(f"{name} = excluded.{name}" for name in names if name not in keys)
+    # Setting a column rewrites its index entries, even to the same value.
+    kept = {*keys, *(quote(column.name) for column in columns if column.info.get("fixed"))}
+    updates = ", ".join(f"{name} = excluded.{name}" for name in names if name not in kept)
     return f"{sql} ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {updates}"
