@@ -1,4 +1,4 @@
-"""A real PostgreSQL server of the test's own, on a free loopback port."""
+"""A real PostgreSQL server of the test's own, on a free port."""
 
 import glob
 import itertools
@@ -16,13 +16,14 @@ def free_port():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, host="127.0.0.1"):
+        """It trusts the network of `host`, so that must be the test's own."""
         initdb = shutil.which("initdb") or max(
             glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=""
         )
         assert initdb, "Install PostgreSQL's server, or put its initdb on PATH."
         self.programs = Path(initdb).resolve().parent
-        self.port = free_port()
+        self.host, self.port = host, free_port()
         self.directory = Path(tempfile.mkdtemp(prefix="mlrun-postgres-"))
         self._numbers = itertools.count()
         # PostgreSQL refuses to run as root.
@@ -32,6 +33,7 @@ class Postgres:
         # A collation unlike SQLite's, which the service must not pick up.
         locale = ("--locale-provider=icu", "--icu-locale=en", "--locale=C", "--encoding=UTF8")
         self.run("initdb", "--no-sync", "--auth=trust", "--username=mlrun", *locale, "data")
+        (self.directory / "data/pg_hba.conf").write_text("host all all samenet trust\n")
         self.start()
 
     def run(self, program, *arguments):
@@ -46,7 +48,7 @@ class Postgres:
         return done.stdout
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k '' -N 300"
+        options = f"-h {self.host} -p {self.port} -k '' -N 300"
         self.run("pg_ctl", "start", "--wait", "-D", "data", "-l", "log", "-o", options)
 
     def stop(self, mode="fast"):
@@ -60,5 +62,5 @@ class Postgres:
     def new_database(self):
         """The URL of an empty database."""
         name = f"test{next(self._numbers)}"
-        self.run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "mlrun", name)
-        return f"postgresql://mlrun@127.0.0.1:{self.port}/{name}"
+        self.run("createdb", "-h", self.host, "-p", str(self.port), "-U", "mlrun", name)
+        return f"postgresql://mlrun@{self.host}:{self.port}/{name}"
