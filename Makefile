@@ -6,6 +6,8 @@ FULL_VENV := .venv-full
 FULL := $(FULL_VENV)/bin
 WORKERS ?= 3
 PYTEST_FLAGS ?=
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 HEAVY := frameworks or kubernetes or tools or postgres or chaos

@@ -4,7 +4,17 @@ import os
 import subprocess
 import sys
 
-TOPICS = ["runs", "logs", "cli", "metrics", "tracking", "artifacts", "compat", "dashboard"]
+TOPICS = [
+    "runs",
+    "logs",
+    "cli",
+    "metrics",
+    "tracking",
+    "artifacts",
+    "explain",
+    "compat",
+    "dashboard",
+]
 if os.environ.get("KUBECONFIG"):
     TOPICS.append("kubernetes")
 
