@@ -165,7 +165,7 @@ def test_a_notebook_still_shows_its_output(scripts):
         def show(message):
             print(message['content'].get('text', ''), end='')
         for cell in ["import mlrun_client; run = mlrun_client.init('t'); print('first cell')",
-                     "1 / 0",
+                     "1 / 0", "import asyncio; await asyncio.sleep(0); print('async cell')",
                      "run.log({'x': 1}); print('from a cell')"]:
             kernel.execute_interactive(cell, output_hook=show, timeout=150)
         kernel.stop_channels()
@@ -177,5 +177,5 @@ def test_a_notebook_still_shows_its_output(scripts):
 
     assert out.count("from a cell\n") == 1
     assert scripts.finished().run_phase == Run.COMPLETED
-    assert scripts.lines(contains="cell") == ["first cell", "from a cell"]
+    assert scripts.lines(contains="cell") == ["first cell", "async cell", "from a cell"]
     assert scripts.values("x") == [1]

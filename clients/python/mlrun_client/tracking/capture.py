@@ -137,20 +137,27 @@ class NotebookCapture:
         self._spool = spool
         self._written: deque[str] = deque(maxlen=1_000_000)
         self._is_listening = True
-        self._writes: dict[Any, object] = {sys.stdout: None, sys.stderr: None}
+        self._streams: list[Any] = [sys.stdout, sys.stderr]
+        self._thread = threading.local()
         self._listen()
         # IPython wraps `write` for each cell, and then puts back the one from before the cell.
         self._events = sys.modules["IPython"].get_ipython().events
-        self._events.register("post_run_cell", self._listen)
+        self._events.register("pre_run_cell", self._listen)
 
     def _listen(self, _: object = None) -> None:
-        for stream, ours in self._writes.items():
-            if stream.write is not ours:
-                stream.write = self._writes[stream] = functools.partial(self._write, stream.write)
+        for stream in self._streams:
+            if getattr(stream.write, "func", None) != self._write:
+                stream.write = functools.partial(self._write, stream.write)
 
     def _write(self, write: Callable[[str], object], text: str) -> object:
-        result = write(text)
-        if self._is_listening:
+        # One of these may wrap another, with IPython's in between.
+        is_inner = getattr(self._thread, "is_writing", False)
+        self._thread.is_writing = True
+        try:
+            result = write(text)
+        finally:
+            self._thread.is_writing = is_inner
+        if self._is_listening and not is_inner:
             self._written.append(text)
         return result
 
@@ -162,7 +169,7 @@ class NotebookCapture:
 
     def stop(self) -> None:
         self._is_listening = False
-        self._events.unregister("post_run_cell", self._listen)
+        self._events.unregister("pre_run_cell", self._listen)
         self.tick()
 
     def after_fork(self) -> None:
