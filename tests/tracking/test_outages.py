@@ -90,6 +90,15 @@ def test_a_bad_token_is_said_once_and_sync_sends_the_run_later(scripts):
     assert not scripts.waiting()
 
 
+def test_a_run_with_a_bad_project_can_be_sent_to_another(scripts):
+    _, err = scripts.run("init('t', project='no good').log({'n': 1})")
+    assert err.count("no good") == 1
+
+    scripts.ctl("sync", "--project", scripts.env["MLRUN_PROJECT"])
+
+    assert scripts.values("n") == [1]
+
+
 def test_a_sender_that_dies_before_noting_its_progress_sends_nothing_twice(scripts, monkeypatch):
     scripts.run("init('t').log({'n': 1}); print('hi')", env={"MLRUN_TOKEN": "wrong"})
     spool = Spool(*scripts.waiting())

@@ -92,14 +92,15 @@ class Spool:
     def join_writers(self) -> int:
         """A record lock, since forked children do not inherit one, and death releases it."""
         descriptor = private(self.directory / "writers.lock", os.O_RDWR | os.O_CREAT)
-        fcntl.lockf(descriptor, fcntl.LOCK_SH)
+        # A byte each. Those who ask share the whole file, so they never take each other for one.
+        fcntl.lockf(descriptor, fcntl.LOCK_EX, 1, os.getpid())
         return descriptor
 
     def has_writers(self) -> bool:
         """Not for a writer to ask: closing the file would release its lock."""
         try:
-            with (self.directory / "writers.lock").open("r+b") as lock:
-                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with (self.directory / "writers.lock").open("rb") as lock:
+                fcntl.lockf(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             return True
         except FileNotFoundError:
