@@ -3,6 +3,8 @@
 import ipaddress
 import logging
 import socket
+import ssl
+from pathlib import Path
 
 import grpc
 
@@ -43,6 +45,32 @@ def split_address(flag: str, address: str) -> tuple[str, str]:
     return host, port
 
 
+class _Certificate:
+    """Its files are read again when they change, since a renewal replaces them in place."""
+
+    def __init__(self, cert: Path, key: Path) -> None:
+        self._cert, self._key = cert, key
+        self._pair = key.read_bytes(), cert.read_bytes()
+
+    def credentials(self) -> grpc.ServerCredentials:
+        first = grpc.ssl_server_certificate_configuration([self._pair])
+        return grpc.dynamic_ssl_server_credentials(first, self._renewed)
+
+    def _renewed(self) -> grpc.ServerCertificateConfiguration | None:
+        """Called before each handshake. None keeps the pair in use."""
+        try:
+            if (pair := (self._key.read_bytes(), self._cert.read_bytes())) == self._pair:
+                return None
+            # It raises while only one of the two files has been replaced.
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self._cert, self._key, "")
+        except OSError as error:
+            _log.warning("Keeping the old TLS certificate, as the new one does not load: %s", error)
+            return None
+        self._pair = pair
+        _log.info("Using the renewed TLS certificate")
+        return grpc.ssl_server_certificate_configuration([pair])
+
+
 class Listener:
     def __init__(self, settings: Settings, data_dir: DataDir) -> None:
         self._settings = settings
@@ -61,7 +89,7 @@ class Listener:
         cert, key = self._settings.tls_cert, self._settings.tls_key
         try:
             if cert and key:
-                credentials = grpc.ssl_server_credentials([(key.read_bytes(), cert.read_bytes())])
+                credentials = _Certificate(cert, key).credentials()
                 self._port = str(server.add_secure_port(target, credentials))
             else:
                 self._port = str(server.add_insecure_port(target))

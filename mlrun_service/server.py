@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import functools
 import gc
 import logging
@@ -54,6 +55,10 @@ async def serve(settings: Settings) -> None:
                 await lead(await _open_files(stack, data_dir.path))
         except UnusableDatabase as error:
             raise CannotStart(str(error)) from None
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            raise CannotStart(f"The disk of {data_dir.path} is full. Free some space.") from None
 
 
 async def _open_files(stack: contextlib.AsyncExitStack, directory: Path) -> Storage:
