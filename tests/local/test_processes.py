@@ -163,7 +163,7 @@ print("loader died" if os.waitpid(loader, os.WNOHANG)[0] else "saved")
 
 @pytest.mark.parametrize("service_is_away", [False, True])
 async def test_a_killed_supervisor_loses_its_replicas_and_they_are_killed(local, service_is_away):
-    """Promises true-state and no-orphans."""
+    """Promises true-state, no-orphans and whole-logs."""
     plan = await local.launch(python(SCATTER + "time.sleep(600)"))
     await local.printed(plan, "ready")
     if service_is_away:
@@ -179,6 +179,9 @@ async def test_a_killed_supervisor_loses_its_replicas_and_they_are_killed(local,
     assert replica.cause == Replica.LOST
     assert not replica.HasField("exit_code")
     assert await local.lines(plan) == ["ready"]
+    last = (await local.reads(plan))[-1]
+    assert "may have been lost" in last.gap
+    assert await local.reads(plan, position=last.position) == []
 
 
 async def test_after_a_reboot_a_process_with_a_replicas_pid_is_left_alone(local):

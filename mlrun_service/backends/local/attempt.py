@@ -33,6 +33,8 @@ class Attempt:
         self.directory = directory
         self.claim: Claimed | None = None
         self.ends: dict[int, Ended] = {}
+        # The ranks that outlived the supervisor, which alone knew how much they had printed.
+        self.unwitnessed: set[int] = set()
         self.closed = False
         self._starts: dict[int, Started] = {}
         self._changed = changed
@@ -178,7 +180,8 @@ class Attempt:
 
         await asyncio.to_thread(kill_all, survivors)
         reason = self.last_words() or "it was killed, or the machine restarted"
-        for rank in set(range(len(marks))) - set(self.ends):
+        self.unwitnessed = set(range(len(marks))) - set(self.ends)
+        for rank in self.unwitnessed:
             self.ends[rank] = Ended(
                 event="ended",
                 rank=rank,

@@ -28,6 +28,9 @@ from mlrun_service.backends.local.supervisor import protocol
 from mlrun_service.runs.observation import Observation
 
 _ATTEMPT_DIRECTORY = re.compile(r"([0-9a-f]+)-([0-9]+)")
+# The log position after the gap that ends a lost replica's output.
+_LOST = "lost"
+_LOST_GAP = "Its supervisor ended unexpectedly, so its last output may have been lost."
 
 
 class LocalBackend:
@@ -109,7 +112,7 @@ class LocalBackend:
         self, plan: AttemptPlan, replica: str, position: str
     ) -> AsyncGenerator[LogRead, None]:
         attempt = self._attempts.get(plan.key)
-        if not attempt or not await attempt.wait_for_claim():
+        if position == _LOST or not attempt or not await attempt.wait_for_claim():
             return
         rank = next(each.rank for each in plan.replicas if each.name == replica)
         reader = OutputReader(attempt.directory / protocol.OUTPUT / str(rank), position)
@@ -127,6 +130,8 @@ class LocalBackend:
                 elif end := attempt.ends.get(rank):
                     for read in reader.missing_end(end["output_bytes"], end["time_ns"]):
                         yield read
+                    if rank in attempt.unwitnessed:
+                        yield LogRead(b"", end["time_ns"], _LOST, _LOST_GAP)
                     return
                 else:
                     await news.wait()
