@@ -86,7 +86,8 @@ class DirectoryObjects:
         for folder in folders:
             folder.mkdir(exist_ok=True)
         for file, target in zip(files.values(), targets, strict=True):
-            file.replace(target)
+            # A shared volume is another file system, where this copies.
+            shutil.move(file, target, shutil.copyfile)
         with ThreadPoolExecutor(_FLUSHERS) as pool:
             list(pool.map(_flush, [*targets, *folders, self.directory]))
 
