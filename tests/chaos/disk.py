@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 
 _INSIDE = "TEST_OWN_MOUNTS"
+_ROOMY = 2 << 30
 
 
 def enter_mount_namespace():
@@ -20,11 +22,13 @@ class SmallDisk:
     def __init__(self, path):
         assert os.environ.get(_INSIDE) == str(os.getpid())
         self.path = path
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=400m", "tmpfs", path], check=True)
+        self._mount(f"size={_ROOMY}")
 
     @contextlib.contextmanager
     def full(self):
+        """It shrinks first, so that there is little to write."""
         assert self.path.is_mount()
+        self._mount(f"remount,size={shutil.disk_usage(self.path).used + (20 << 20)}")
         ballast = self.path / "ballast"
         try:
             with ballast.open("wb", buffering=0) as file, contextlib.suppress(OSError):
@@ -33,6 +37,10 @@ class SmallDisk:
             yield
         finally:
             ballast.unlink()
+            self._mount(f"remount,size={_ROOMY}")
 
     def close(self):
         subprocess.run(["umount", "--lazy", self.path], check=True)
+
+    def _mount(self, options):
+        subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", self.path], check=True)

@@ -55,7 +55,7 @@ class Faults:
         self._inject(self._deck.pop())
         for node in self._system.nodes:
             node.wait_until_it_answers()
-        time.sleep(self._chance.uniform(0.1, 1.2))
+        time.sleep(self._chance.uniform(0.1, 0.8))
 
     def _inject(self, kind):
         self._note(f"{kind} begins")
@@ -162,9 +162,8 @@ class Faults:
 
     def fill_disk(self):
         lives = self._history.lives
-        first = next((i for i, life in enumerate(lives) if not life.is_over), len(lives))
-        live = [life for life in lives[first:] if not life.is_over]
         count = len(lives)
+        live = [life for life in lives[:count] if not life.is_over]
         with self._system.disk.full():
             self._meanwhile(2)
             time.sleep(0.5)

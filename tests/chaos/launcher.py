@@ -17,7 +17,7 @@ import aiohttp
 from mlrun_service import command, election, server  # noqa: F401
 from mlrun_service.backends.kubernetes import KubernetesBackend, cluster  # noqa: F401
 from mlrun_service.backends.local import LocalBackend
-from mlrun_service.control import reconciler, runs
+from mlrun_service.control import orphans, runs
 from mlrun_service.store.postgres.database import PostgresDatabase
 from mlrun_service.store.sqlite import SqliteDatabase
 
@@ -123,8 +123,8 @@ def serve(arguments, environment, log_file, trap, without_guard):
     # Below the service's own last look at its lease, which is the worst place to freeze.
     _surround(trap, aiohttp.ClientSession, "_request", _name_of_request)
     # So that sweeps race with everything else.
-    assert reconciler._SWEEP_EVERY_SECONDS
-    reconciler._SWEEP_EVERY_SECONDS = 5.0
+    assert orphans._SWEEP_EVERY_SECONDS
+    orphans._SWEEP_EVERY_SECONDS = 5.0
     if without_guard:
         GUARDS[without_guard]()
     command.main(arguments, prog_name="mlrun-service")

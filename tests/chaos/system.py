@@ -20,7 +20,8 @@ from tests.support.service import clean_environment
 from tests.support.waiting import wait_for
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([launcher.__name__])
+# The service imports the rest when it first needs them.
+_FORKS.set_forkserver_preload([launcher.__name__, "kubernetes_asyncio", "numpy", "uvloop", "yaml"])
 _CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.initial_reconnect_backoff_ms", 100),
