@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mlrun_client.tracking import Config, notices
+from mlrun_client.tracking import Config, facts, notices
 from mlrun_client.tracking.config import as_texts, flatten, with_launch_configs
 from mlrun_client.tracking.points import PointBuffer
 
@@ -179,3 +179,15 @@ def test_a_retry_gets_back_the_defaults_that_were_recorded(monkeypatch):
     monkeypatch.setenv("MLRUN_CONFIG", json.dumps(as_texts(defaults)))
 
     assert with_launch_configs(defaults) == defaults
+
+
+def test_gpus_are_named_from_a_stand_in_for_nvidia_smi(tmp_path, monkeypatch):
+    tool = tmp_path / "nvidia-smi"
+    tool.write_text("#!/bin/sh\n" + "echo 'NVIDIA H100 80GB HBM3, 550.54.15'\n" * 2)
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    found = facts.hardware()
+
+    assert (found["gpu"], found["gpu_count"]) == ("NVIDIA H100 80GB HBM3", "2")
+    assert found["gpu_driver"] == "550.54.15"
