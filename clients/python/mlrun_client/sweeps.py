@@ -137,7 +137,7 @@ class AsyncSweeps(Api):
     async def get(self, sweep: Sweep | str, *, minimize: str = "", maximize: str = "") -> Sweep:
         """The sweep as it is now, ranked by the metric that it was launched with, or by another."""
         name = _name_of(sweep)
-        listed = AsyncRuns(self.connection).list(f"run_set = {_literal(name)}")
+        listed = AsyncRuns(self.connection).list(f"run_set = {filter_literal(name)}")
         if not (runs := [run async for run in listed]):
             raise errors.NotFound(
                 f"There is no sweep {errors.quoted(name)} in {self.connection.parent}."
@@ -168,7 +168,7 @@ class AsyncSweeps(Api):
         return (await self.connection.call(RUNS.CancelRunSet, request)).cancelled_count
 
     async def _made_before(self, name: str, ids: Iterable[str], plan: object) -> dict[str, Run]:
-        query = f'run_set = {_literal(name)} OR run_id = "{name}-*"'
+        query = f'run_set = {filter_literal(name)} OR run_id = "{name}-*"'
         made = {}
         async for run in AsyncRuns(self.connection).list(
             query, order_by="create_time", show_deleted=True
@@ -228,7 +228,7 @@ def _name_of(sweep: Sweep | str) -> str:
     raise errors.invalid("name", "give a sweep's name.")
 
 
-def _literal(text: str) -> str:
+def filter_literal(text: str) -> str:
     """In a filter's other quotes, a star would be a wildcard."""
     return f"`{text.replace('`', '``')}`"
 

@@ -27,6 +27,7 @@ COMMANDS = {
     "artifacts": "artifacts:artifacts",
     "sync": "sync:sync",
     "tokens": "tokens:tokens",
+    "ui": "ui:ui",
     "server": "server:server",
     "completion": "completion:completion",
 }

@@ -31,12 +31,12 @@ def get(session: Session, run: str) -> None:
 
 
 def describe(run: Run) -> None:
-    print_table([], [(name, value) for name, value in _facts(run) if value])
+    print_table([], [(name, value) for name, value in facts(run) if value])
     attempts = run.status.attempts
     if len(attempts) > 1:
-        _section(["ATTEMPT", "OUTCOME", "TOOK", "DETAIL"], [*map(_attempt_row, attempts)])
+        _section(["ATTEMPT", "OUTCOME", "TOOK", "DETAIL"], [*map(attempt_row, attempts)])
     if attempts:
-        rows = [*map(_replica_row, attempts[-1].replicas)]
+        rows = [*map(replica_row, attempts[-1].replicas)]
         _section(["REPLICA", "STATE", "EXIT", "TOOK", "HOST", "WORKLOAD", "DETAIL"], rows)
     series = sorted(
         each for each in run.metrics.series.items() if not each[0].startswith(SYSTEM_PREFIX)
@@ -58,7 +58,7 @@ def _section(headings: list[str], rows: list[list[str]]) -> None:
         print_table(headings, rows)
 
 
-def _facts(run: Run) -> Iterator[tuple[str, str]]:
+def facts(run: Run) -> Iterator[tuple[str, str]]:
     yield "Name", run.name
     yield "Title", run.display_name
     yield "Phase", phase_of(run)
@@ -75,9 +75,9 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     yield "Configs", _pairs(run.configs.user_configs)
     yield from (("System", tool.smon.monitoring_summary) for tool in run.tools)
     yield "Artifacts", str(run.artifacts.count or "")
-    yield "Created", _local_time(run.create_time)
+    yield "Created", local_time(run.create_time)
     yield "Took" if run.HasField("end_time") else "Running", elapsed(run.start_time, run.end_time)
-    yield "Deleted", _local_time(run.delete_time)
+    yield "Deleted", local_time(run.delete_time)
     yield "Etag", run.etag
 
 
@@ -98,13 +98,13 @@ def _spec_facts(spec: RunSpec) -> Iterator[tuple[str, str]]:
     yield "Secrets", ", ".join(sorted(spec.secrets))
 
 
-def _attempt_row(attempt: Attempt) -> list[str]:
+def attempt_row(attempt: Attempt) -> list[str]:
     ended = Attempt.Outcome.Name(attempt.outcome) if attempt.outcome else ""
     took = elapsed(attempt.start_time, attempt.end_time)
     return [str(attempt.number), ended, took, shorten(attempt.message, 120)]
 
 
-def _replica_row(replica: Replica) -> list[str]:
+def replica_row(replica: Replica) -> list[str]:
     return [
         replica.name,
         Replica.Cause.Name(replica.cause) if replica.cause else Replica.State.Name(replica.state),
@@ -120,5 +120,5 @@ def _pairs(mapping: Mapping[str, str]) -> str:
     return ", ".join(f"{key}={shorten(value, 120)}" for key, value in sorted(mapping.items()))
 
 
-def _local_time(time: Timestamp) -> str:
+def local_time(time: Timestamp) -> str:
     return f"{time.ToDatetime(UTC).astimezone():%Y-%m-%d %H:%M:%S %Z}" if time.seconds else ""

@@ -16,7 +16,7 @@ from mlrun_client.cli.output import as_dict, print_table, say, shorten
 _TABLE_ROWS = 100
 _CELL_LENGTH = 60
 
-_COLUMNS: Mapping[str, Callable[[Run, str], str]] = {
+COLUMNS: Mapping[str, Callable[[Run, str], str]] = {
     "labels.": lambda run, key: run.labels.get(key, ""),
     "configs.user_configs.": lambda run, key: run.configs.user_configs.get(key, ""),
     "metrics.": lambda run, key: (
@@ -56,8 +56,8 @@ def list_runs(
 ) -> None:
     """List runs, newest first."""
     for path in show:
-        if not path.startswith(tuple(_COLUMNS)):
-            choices = ", ".join(f"{prefix}KEY" for prefix in _COLUMNS)
+        if not path.startswith(tuple(COLUMNS)):
+            choices = ", ".join(f"{prefix}KEY" for prefix in COLUMNS)
             raise errors.invalid("--show", f"{errors.quoted(path)} is none of {choices}.")
     capped = limit is None and not (session.as_json or quiet)
     runs = session.client.list(
@@ -74,7 +74,7 @@ def list_runs(
             print(session.ref(run))
     else:
         sorted_by = (word for word in order_by.replace(",", " ").split())
-        paths = [*show, *(word for word in sorted_by if word.startswith(tuple(_COLUMNS)))]
+        paths = [*show, *(word for word in sorted_by if word.startswith(tuple(COLUMNS)))]
         shown = itertools.islice(runs, _TABLE_ROWS if capped else None)
         _print_table(shown, list(dict.fromkeys(paths)), all_projects)
         if next(runs, None):
@@ -119,5 +119,5 @@ def _row(run: Run, paths: list[str]) -> list[str]:
 
 
 def _cell(run: Run, path: str) -> str:
-    prefix = next(each for each in _COLUMNS if path.startswith(each))
-    return _COLUMNS[prefix](run, path.removeprefix(prefix).strip('`"'))
+    prefix = next(each for each in COLUMNS if path.startswith(each))
+    return COLUMNS[prefix](run, path.removeprefix(prefix).strip('`"'))

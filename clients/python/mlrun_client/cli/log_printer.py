@@ -16,7 +16,7 @@ from mlrun_client.cli.output import printable, say, wants_colour
 
 # All escape sequences and controls but colours, tabs and newlines. Replicas share one terminal,
 # so none may move its cursor, retitle it or write to its clipboard.
-_NOT_FOR_TERMINALS = re.compile(
+NOT_FOR_TERMINALS = re.compile(
     r"\x1b(?!\[[0-9;:]*m)(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*\x07?|[ -/]*[0-~])?"
     r"|[\x00-\x08\x0b-\x1a\x1c-\x1f\x7f-\x9f]"
 )
@@ -62,7 +62,7 @@ class LogPrinter:
         if message.gap:
             say(printable(f"--- gap in {replica}: {message.gap} ---"))
         if self._is_terminal:
-            text = _NOT_FOR_TERMINALS.sub("", text)
+            text = NOT_FOR_TERMINALS.sub("", text)
         self._unfinished.pop(replica, None)
         if message.partial:
             self._note_progress(replica, text.rstrip("\r"))
@@ -85,7 +85,7 @@ class LogPrinter:
             self._unfinished[replica] = text
         elif time.monotonic() >= self._progress_due.get(replica, 0):
             self._progress_due[replica] = time.monotonic() + _PROGRESS_SECONDS
-            print(self._prefix(replica) + _NOT_FOR_TERMINALS.sub("", text), file=sys.stderr)
+            print(self._prefix(replica) + NOT_FOR_TERMINALS.sub("", text), file=sys.stderr)
 
     def _draw_unfinished(self) -> None:
         if not self._unfinished:

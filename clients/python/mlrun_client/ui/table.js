@@ -1,0 +1,59 @@
+export default {
+  props: ["label", "empty", "pickable", "columns", "rows", "picked"],
+  emits: ["sort", "pick"],
+  data() {
+    return { ticked: this.picked };
+  },
+  computed: {
+    // The server sends `picked` again with every refresh; only a real change may undo a tick.
+    pickedText() {
+      return this.picked.join();
+    },
+    isAllTicked() {
+      return this.rows.length > 0 && this.rows.every((row) => this.ticked.includes(row.id));
+    },
+  },
+  watch: {
+    pickedText() {
+      if (!this.picked.length) this.ticked = [];
+    },
+  },
+  methods: {
+    tick(rows, isOn) {
+      const ids = rows.map((row) => row.id);
+      this.ticked = this.ticked.filter((id) => !ids.includes(id)).concat(isOn ? ids : []);
+      this.$emit("pick", { ids: this.ticked });
+    },
+  },
+  template: `
+    <div class="table">
+      <table v-if="rows.length" :aria-label="label">
+        <thead><tr>
+          <th v-if="pickable" class="pick">
+            <input type="checkbox" aria-label="Select all" :checked="isAllTicked"
+              @change="tick(rows, $event.target.checked)">
+          </th>
+          <th v-for="column in columns" :class="column.kind" :aria-sort="column.sorted">
+            <small v-if="column.above">{{ column.above }}</small>
+            <button v-if="column.order" @click="$emit('sort', column.order)">{{ column.title }}</button>
+            <template v-else>{{ column.title }}</template>
+          </th>
+        </tr></thead>
+        <tbody><tr v-for="row in rows" :key="row.id" :class="{ ticked: ticked.includes(row.id) }">
+          <td v-if="pickable" class="pick">
+            <input type="checkbox" :aria-label="'Select ' + row.cells[0].text"
+              :checked="ticked.includes(row.id)" @change="tick([row], $event.target.checked)">
+          </td>
+          <td v-for="(cell, at) in row.cells" :class="columns[at].kind" :title="cell.hint || cell.text">
+            <i v-if="'swatch' in cell" class="swatch" :style="{ background: 'var(--series-' + cell.swatch + ')' }"></i>
+            <a v-if="cell.href" :href="cell.href">{{ cell.text }}</a>
+            <span v-else-if="cell.tone" :class="['phase', cell.tone]">{{ cell.text }}</span>
+            <template v-else>{{ cell.text }}</template>
+            <span v-if="cell.note" class="note">{{ cell.note }}</span>
+            <span v-for="chip in cell.chips" class="chip" :title="chip">{{ chip }}</span>
+          </td>
+        </tr></tbody>
+      </table>
+      <p v-else-if="columns.length && empty" class="nothing">{{ empty }}</p>
+    </div>`,
+};
