@@ -18,6 +18,10 @@ class BackendUnavailable(Exception):
     """Try again later. It says nothing about the run; its text is shown in the run's status."""
 
 
+class NoTrace(BackendUnavailable):
+    """The backend cannot look for the attempt now, and has no record of having begun it."""
+
+
 class LaunchRejected(Exception):
     """This attempt can never start here. Its text becomes the run's error."""
 

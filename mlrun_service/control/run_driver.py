@@ -16,6 +16,7 @@ from mlrun_service.backends.base import (
     LaunchInputs,
     LaunchRejected,
     NoRoom,
+    NoTrace,
 )
 from mlrun_service.control.archiver import Archiver, Following
 from mlrun_service.control.code import CodeSource, ResolvedCode
@@ -111,7 +112,7 @@ class RunDriver:
         if backend := self._shop.backends.get(self._run.orchestrator):
             return backend
         wanted = Run.Orchestrator.Name(self._run.orchestrator).lower()
-        raise BackendUnavailable(f"The service was started without --backend {wanted}.")
+        raise NoTrace(f"The service was started without --backend {wanted}.")
 
     async def _step(self) -> float | None:
         """Take one step, and return when to take the next if nothing happens before."""
@@ -139,11 +140,11 @@ class RunDriver:
                 await self._backend.release(plan.key)
                 self._released = attempt.number
             seen = await self._backend.observe(plan)
-        except BackendUnavailable:
+        except NoTrace:
             if is_launched(attempt) or self._run.run_phase != Run.CANCELLING:
                 raise
-            # A cluster that never answered must not make a run immortal. If some of the launch
-            # did get through, the orphan sweep removes it.
+            # A cluster that never answered must not make a run immortal. If another replica's
+            # launch did get through, the orphan sweep removes it.
             return Observation()
         if not (seen.absent or is_closed(attempt) or self._following):
             secrets = self._shop.vault.open(self._record).secrets.values()
