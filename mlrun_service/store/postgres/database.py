@@ -66,7 +66,7 @@ class PostgresDatabase(Database):
                 await writer.execute("COMMIT")
                 return results
             finally:
-                if writer.is_in_transaction():
+                if not writer.is_closed() and writer.is_in_transaction():
                     await writer.execute("ROLLBACK")
         except asyncpg.DiskFullError as error:
             raise disk_full() from error
