@@ -15,7 +15,7 @@ HEAVY := frameworks or kubernetes or tools or postgres or chaos
 STORE_TESTS := tests/store tests/api tests/metrics tests/blobs tests/explain tests/access
 
 .PHONY: demo test test-full test-frameworks test-tools test-postgres test-kubernetes \
-	lint stubs bench full-environment constraints clean
+	test-chaos chaos lint stubs bench full-environment constraints clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -23,7 +23,7 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/pytest -n $(WORKERS) $(PYTEST_FLAGS) -m "not ($(HEAVY))"
 
-test-full: lint test test-postgres test-tools test-frameworks test-kubernetes
+test-full: lint test test-postgres test-tools test-frameworks test-chaos test-kubernetes
 
 test-frameworks: $(FULL_VENV)/installed
 	$(FULL)/pytest -n 2 $(PYTEST_FLAGS) -m "frameworks and not kubernetes"
@@ -39,7 +39,17 @@ test-postgres: $(VENV)/installed
 
 # Uses the cluster that KUBECONFIG names, and the images MLRUN_TEST_IMAGE and MLRUN_TEST_HELPER_IMAGE.
 test-kubernetes: $(FULL_VENV)/installed
-	$(FULL)/pytest -n $(WORKERS) $(PYTEST_FLAGS) -m "kubernetes and not chaos"
+	$(FULL)/pytest -n $(WORKERS) $(PYTEST_FLAGS) -m kubernetes
+
+test-chaos: $(VENV)/installed
+	$(BIN)/pytest -n $(WORKERS) $(PYTEST_FLAGS) -m "chaos and not kubernetes"
+
+FAULTS ?= 100
+SEED ?= 1
+DATABASE ?= sqlite
+BACKEND ?= local
+chaos: $(VENV)/installed
+	$(BIN)/python -m tests.chaos --faults $(FAULTS) --seed $(SEED) --database $(DATABASE) --backend $(BACKEND)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check
