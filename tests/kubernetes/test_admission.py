@@ -8,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from mlrun_service.backends.base import BackendHost, BackendUnavailable, LaunchInputs
+from mlrun_service.backends.base import BackendHost, BackendUnavailable, LaunchInputs, NoTrace
 from mlrun_service.backends.kubernetes import KubernetesBackend
 from mlrun_service.backends.kubernetes.credentials import load_credentials
 from mlrun_service.backends.kubernetes.kubeconfig import Kubeconfig, Site
@@ -224,13 +224,14 @@ async def test_a_complaint_about_credentials_does_not_quote_them(tmp_path):
     assert "hush" not in str(error.value)
 
 
-async def test_an_attempt_that_never_reached_its_cluster_is_absent(backend_with):
+async def test_an_attempt_that_never_reached_its_cluster_has_left_no_trace(backend_with):
     backend, plan = backend_with(), plan_of()
 
     with pytest.raises(BackendUnavailable, match="Cannot reach"):
         await backend.launch(plan, LaunchInputs())
 
-    assert (await backend.observe(plan)).absent
+    with pytest.raises(NoTrace, match="Cannot reach"):
+        await backend.observe(plan)
     await backend.release(plan.key)
     await backend.close()
 

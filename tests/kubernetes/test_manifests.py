@@ -110,7 +110,7 @@ def test_the_spec_overrides_the_operators_defaults_and_neither_overrides_our_lab
     )
     options = {"labels": {"team": "vision"}, "volumes": [{"mount_path": "/data", "claim": "mine"}]}
 
-    [job, _] = manifests(plan_of(kubernetes=options), Policy(default_options=defaults))
+    [job, *_] = manifests(plan_of(kubernetes=options), Policy(default_options=defaults))
 
     expected = {"team": "vision", "cost": "ml", names.ATTEMPT: "1"}
     assert expected.items() <= job["metadata"]["labels"].items()
@@ -121,7 +121,7 @@ def test_the_spec_overrides_the_operators_defaults_and_neither_overrides_our_lab
 
 
 def test_the_deadline_is_the_pods_so_that_time_in_a_queue_does_not_count():
-    [job, _] = manifests(plan_of(), time_limit=90.5)
+    [job, *_] = manifests(plan_of(), time_limit=90.5)
 
     assert "activeDeadlineSeconds" not in job["spec"]
     assert job["spec"]["template"]["spec"]["activeDeadlineSeconds"] > 90.5

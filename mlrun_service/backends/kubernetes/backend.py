@@ -18,6 +18,7 @@ from mlrun_service.backends.base import (
     LaunchInputs,
     LaunchRejected,
     LogRead,
+    NoTrace,
     OutputsLost,
     Placement,
 )
@@ -155,13 +156,19 @@ class KubernetesBackend:
         return self._ledger.site_of(plan.key) or (Site.parse(plan.site) if plan.site else None)
 
     async def _cluster_of(self, plan: AttemptPlan) -> "Cluster | None":
-        if not (site := self._site_of(plan)):
-            return None
-        cluster = await self._cluster(site)
-        if not self._ledger.site_of(plan.key):  # another replica of the service may have made it
+        if site := self._ledger.site_of(plan.key):
+            return await self._cluster(site)
+        # Another replica of the service may have launched it, and died before it could say so.
+        try:
+            site = self._site_of(plan) or self.admission.site_for(plan.run, plan.spec)
+            cluster = await self._cluster(site)
             await cluster.namespace.in_sync()
-            if cluster.namespace.attempt(plan):
-                self._enter(plan, site)
+        except ServiceError:
+            return None
+        except BackendUnavailable as error:
+            raise NoTrace(str(error)) from None
+        if cluster.namespace.attempt(plan):
+            self._enter(plan, site)
         return cluster
 
     def _enter(self, plan: AttemptPlan, site: Site) -> None:

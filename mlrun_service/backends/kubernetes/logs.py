@@ -54,9 +54,11 @@ class LogFollower:
                 # The caller must not take a lasting failure for the trainer's silence.
                 if pause > 0.5 and self._failing_since is None:
                     raise
-            if not self._position.complete:
-                pause = 0.05 if self._position != before else min(pause * 2, 4)
-                await asyncio.sleep(pause)
+            else:
+                if self._position.complete:
+                    continue
+            pause = 0.05 if self._position != before else min(pause * 2, 4)
+            await asyncio.sleep(pause)
 
     async def _next_move(self) -> tuple[Attempt | None, Pod | None, bool]:
         """Waits until there is a pod to read, or the replica has ended."""

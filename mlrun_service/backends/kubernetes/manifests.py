@@ -29,7 +29,8 @@ def attempt_manifests(
     """The Jobs by rank, then the rest."""
     attempt = _Attempt(installation, namespace, policy, plan, inputs)
     jobs = [attempt.job(role) for role in roles_by_rank(plan.spec)]
-    return [*jobs, attempt.service(), *([attempt.secret()] if inputs.secrets else [])]
+    has_secret = inputs.secrets or attempt.is_alone
+    return [*jobs, attempt.service(), *([attempt.secret()] if has_secret else [])]
 
 
 def checkpoint_removal_job(policy: Policy, uid: str, claim: str) -> Json:
@@ -72,6 +73,10 @@ class _Attempt:
     @cached_property
     def name(self) -> str:
         return names.attempt_name(self.installation, self.plan.key)
+
+    @property
+    def is_alone(self) -> bool:
+        return len(self.plan.replicas) == 1
 
     @cached_property
     def options(self) -> KubernetesOptions:
@@ -156,6 +161,12 @@ class _Attempt:
     def _pod(self, replicas: Sequence[ReplicaPlan]) -> Json:
         spec = self.plan.spec
         volumes, setup_mounts, mounts = layout.pod_layout(self.plan, self.options)
+        if self.is_alone:
+            # A leader that froze while it sent the Job may deliver it long after the attempt is
+            # over, but then sends nothing more. So a Job alone starts no trainer: a gang waits
+            # for its Service, and a lone replica for its Secret.
+            volumes.append({"name": "launched", "secret": {"secretName": self.name}})
+            setup_mounts.append({"name": "launched", "mountPath": "/.mlrun-launched"})
         resources = self.policy.resources(replicas[0].resources)
         shared, indexed = split_environments([self.environments[each.name] for each in replicas])
         # A quota that makes the trainer state these makes every container state them.
