@@ -43,7 +43,7 @@ def random_faults(system, history, count, seed, kinds):
         working = [
             _in_background(clients.race_to_count),
             _in_background(clients.append),
-            _in_background(clients.train, min(_STEPS_PER_TRAINING, 10 * count)),
+            _in_background(clients.train, _STEPS_PER_TRAINING if count > 20 else 60),
             *(
                 _in_background(clients.own_runs, random.Random(f"{seed} owner {number}"))
                 for number in range(_OWNERS)

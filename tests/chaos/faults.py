@@ -1,6 +1,7 @@
 """The faults. Each is a method that returns whether it found something to strike."""
 
 import contextlib
+import itertools
 import signal
 import time
 
@@ -26,7 +27,7 @@ KINDS = {
     "freeze-before-sweep": (1, "replicas"),
 }
 _HARMS = ("kill-supervisor", "delete-pod", "evict-pod")
-_LAUNCH_POINTS = ("before launch", "before POST jobs", "after POST jobs", "after launch")
+_LAUNCH_POINTS = ("before POST jobs", "after POST jobs", "before POST jobs", "before launch")
 
 
 def kinds_for(database, backend):
@@ -43,7 +44,7 @@ class Faults:
         self._chance = chance
         self._kinds = kinds
         self._deck = []
-        self._launch_points = []
+        self._launch_points = itertools.cycle(_LAUNCH_POINTS)
         self._journal = system.directory / "faults.log"
 
     def inject_next(self):
@@ -138,8 +139,7 @@ class Faults:
         return True
 
     def freeze_in_launch(self):
-        self._launch_points = self._launch_points or self._chance.sample(_LAUNCH_POINTS, 4)
-        return self._freeze_until_outdated(self._launch_points.pop())
+        return self._freeze_until_outdated(next(self._launch_points))
 
     def freeze_before_sweep(self):
         return self._freeze_until_outdated("before list_attempts")

@@ -54,24 +54,38 @@ class Trap(ctypes.Structure):
                 signal.raise_signal(self.signal)
 
 
-def _surround(trap, owner, method, name_of):
+def _surround(trap, owner, method, name):
     original = getattr(owner, method)
 
     @functools.wraps(original)
-    async def trapped(self, *arguments, **options):
-        if not (name := name_of(*arguments)):
-            return await original(self, *arguments, **options)
+    async def trapped(*arguments, **options):
         trap.reach(f"before {name}")
-        result = await original(self, *arguments, **options)
+        result = await original(*arguments, **options)
         trap.reach(f"after {name}")
         return result
 
     setattr(owner, method, trapped)
 
 
-def _name_of_request(method, url):
-    kind = re.search(r"/namespaces/[^/]+/([a-z]+)", str(url))
-    return method != "GET" and kind and f"{method} {kind[1]}"
+def _surround_cluster_changes(trap):
+    """With the connection in hand and the lease already checked: the worst place to freeze."""
+    send, receive = aiohttp.ClientRequest.send, aiohttp.ClientResponse.start
+
+    def reach(side, message):
+        kind = re.search(r"/namespaces/[^/]+/([a-z]+)", message.url.path)
+        if kind and message.method != "GET":
+            trap.reach(f"{side} {message.method} {kind[1]}")
+
+    async def trapped_send(request, connection):
+        reach("before", request)
+        return await send(request, connection)
+
+    async def trapped_receive(response, connection):
+        await receive(response, connection)
+        reach("after", response)
+        return response
+
+    aiohttp.ClientRequest.send, aiohttp.ClientResponse.start = trapped_send, trapped_receive
 
 
 def _surround_log_reads(trap, backend):
@@ -115,16 +129,15 @@ def serve(arguments, environment, log_file, trap, without_guard):
     os.environ.clear()
     os.environ.update(environment)
     for database in (SqliteDatabase, PostgresDatabase):
-        _surround(trap, database, "_transact", lambda *_: "commit")
+        _surround(trap, database, "_transact", "commit")
     for backend in BACKENDS:
         for call in BACKEND_CALLS:
-            _surround(trap, backend, call, lambda *_, call=call: call)
+            _surround(trap, backend, call, call)
         _surround_log_reads(trap, backend)
-    # Below the service's own last look at its lease, which is the worst place to freeze.
-    _surround(trap, aiohttp.ClientSession, "_request", _name_of_request)
-    # So that sweeps race with everything else.
+    _surround_cluster_changes(trap)
+    # So that more sweeps race with everything else.
     assert orphans._SWEEP_EVERY_SECONDS
-    orphans._SWEEP_EVERY_SECONDS = 5.0
+    orphans._SWEEP_EVERY_SECONDS = 20.0
     if without_guard:
         GUARDS[without_guard]()
     command.main(arguments, prog_name="mlrun-service")
