@@ -61,8 +61,10 @@ class Node:
         os.kill(self.process.pid, number)
 
     def stop(self, how=signal.SIGKILL):
-        if self.process.is_alive():
-            self.send_signal(how)
+        # A trap may be killing it at this very moment.
+        with contextlib.suppress(ProcessLookupError):
+            if self.process.is_alive():
+                self.send_signal(how)
         self.process.join(60)
         assert not self.process.is_alive(), f"the service did not stop: see {self.log_file}"
 
