@@ -54,7 +54,8 @@ class _Certificate:
 
     def credentials(self) -> grpc.ServerCredentials:
         first = grpc.ssl_server_certificate_configuration([self._pair])
-        return grpc.dynamic_ssl_server_credentials(first, self._renewed)
+        # The stubs leave out the None that gRPC documents.
+        return grpc.dynamic_ssl_server_credentials(first, self._renewed)  # type: ignore[arg-type]
 
     def _renewed(self) -> grpc.ServerCertificateConfiguration | None:
         """Called before each handshake. None keeps the pair in use."""
