@@ -12,6 +12,8 @@ from mlrun_service.backends.base import BackendHost, BackendUnavailable, LaunchI
 from mlrun_service.backends.kubernetes import KubernetesBackend
 from mlrun_service.backends.kubernetes.credentials import load_credentials
 from mlrun_service.backends.kubernetes.kubeconfig import Kubeconfig, Site
+from mlrun_service.backends.kubernetes.ledger import Ledger
+from mlrun_service.backends.kubernetes.log_parser import Position
 from mlrun_service.backends.kubernetes.policy import load_policy
 from mlrun_service.runs.errors import FailedPrecondition, InvalidArgument, PermissionDenied
 from tests.kubernetes.support import INSTALLATION, RUN, plan_of, spec_of
@@ -233,6 +235,16 @@ async def test_an_attempt_that_never_reached_its_cluster_has_left_no_trace(backe
     with pytest.raises(NoTrace, match="Cannot reach"):
         await backend.observe(plan)
     await backend.release(plan.key)
+    await backend.close()
+
+
+async def test_a_follower_at_the_end_of_a_log_does_not_spin_in_an_outage(backend_with, tmp_path):
+    backend, plan = backend_with(), plan_of()
+    Ledger(tmp_path / "backend").enter(plan.key, Site("home", "https://127.0.0.1:1", "one"))
+
+    with pytest.raises(BackendUnavailable, match="Cannot reach"):
+        await anext(backend.read_logs(plan, "worker-0", str(Position("pod", complete=True))))
+
     await backend.close()
 
 

@@ -58,7 +58,7 @@ def test_from_a_kubeconfig_to_a_first_run(harness, tmp_path):
     assert [each["name"] for each in yaml.safe_load(kubeconfig.read_text())["users"]] == ["mlrun"]
     assert sorted(re.findall("rank [0-9]", ranks)) == ["rank 0", "rank 1"]
     assert "pytorch.yaml" in files
-    assert [each["kind"] for each in yaml.safe_load_all(preview)] == ["Job", "Service"]
+    assert [each["kind"] for each in yaml.safe_load_all(preview)] == ["Job", "Service", "Secret"]
 
 
 def test_the_policy_admits_the_spec_and_the_api_server_its_manifests(harness, tmp_path):
@@ -68,7 +68,7 @@ def test_the_policy_admits_the_spec_and_the_api_server_its_manifests(harness, tm
     plan = AttemptPlan(AttemptKey("f" * 32, 1), RUN, spec, {})
 
     check_spec(spec, policy)
-    job, _ = attempt_manifests(INSTALLATION, harness.namespace, policy, plan, LaunchInputs())
+    job, *_ = attempt_manifests(INSTALLATION, harness.namespace, policy, plan, LaunchInputs())
     job = harness.admin.call("POST", "jobs", job, dryRun="All", fieldValidation="Strict")
 
     pod = job["spec"]["template"]["spec"]

@@ -122,7 +122,8 @@ def test_orphans_are_swept_and_another_installations_objects_are_not(harness, st
 
     ours.assert_nothing_left(orphan)
     assert theirs.service.get(foreign).status == foreign.status
-    assert len(harness.leftovers(foreign)) == 3
+    kinds = [each.partition("/")[0] for each in harness.leftovers(foreign)]
+    assert kinds == ["jobs", "pods", "services", "secrets"]
 
 
 def test_a_launch_that_a_crash_cut_short_is_finished_and_not_repeated(harness, start_backend):

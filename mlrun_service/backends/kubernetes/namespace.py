@@ -18,6 +18,7 @@ from mlrun_service.runs.replicas import ReplicaPlan
 
 # Troubles that no Job or pod shows in its own status.
 _EVENT_REASONS = ("FailedCreate", "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
+_OWN_SECRET = f'secret "{names.NAME_PREFIX}'
 
 
 class Namespace:
@@ -179,7 +180,8 @@ class _Warnings:
     def put(self, item: Json) -> None:
         subject, note = item["involvedObject"], Note.of(item)
         ours = subject.get("name", "").startswith(names.NAME_PREFIX) and "uid" in subject
-        if ours and note and note.reason in _EVENT_REASONS:
+        # An attempt's own Secret follows its Jobs by a moment, which is no news to its owner.
+        if ours and note and note.reason in _EVENT_REASONS and _OWN_SECRET not in note.message:
             entry = (int(item["metadata"]["resourceVersion"]), item["metadata"]["uid"], note)
             self._subjects[entry[1]] = subject["uid"]
             self._latest[subject["uid"]] = max(entry, self._latest.get(subject["uid"], entry))
