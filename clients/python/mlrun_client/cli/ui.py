@@ -40,9 +40,6 @@ def ui(session: Session, port: int | None, no_browser: bool) -> None:
     parent = session.client.connection.parent
     session.client.close()
 
-    from mlrun_client.ui.page import project_of
-    from mlrun_client.ui.server import serve
-
     secret = secrets.token_urlsafe(32)
     with _listen(port) as listener, tempfile.TemporaryDirectory() as private:
         link = f"http://{_HOST}:{listener.getsockname()[1]}/?secret={secret}"
@@ -54,6 +51,10 @@ def ui(session: Session, port: int | None, no_browser: bool) -> None:
         if not no_browser and sys.stdout.isatty():
             _open_browser(link, Path(private))
         with contextlib.suppress(KeyboardInterrupt):
+            # Slow to import, so the browser starts meanwhile. Its request waits on the socket.
+            from mlrun_client.ui.page import project_of
+            from mlrun_client.ui.server import serve
+
             serve(listener, secret, project_of(parent))
 
 

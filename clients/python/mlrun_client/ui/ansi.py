@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 
 from mlrun_client.cli.log_printer import NOT_FOR_TERMINALS
 
@@ -58,7 +57,7 @@ class Painter:
 def _extended_colour(codes: Iterator[int]) -> str:
     if next(codes, 5) == 5:
         return _numbered_colour(next(codes, 0))
-    return "rgb({} {} {})".format(*islice(codes, 3), 0, 0, )
+    return f"rgb({next(codes, 0)} {next(codes, 0)} {next(codes, 0)})"
 
 
 def _numbered_colour(number: int) -> str:

@@ -6,6 +6,8 @@ from mlrun_client import names
 from mlrun_client.ui.page import Page
 from mlrun_client.ui.widgets import Redrawn, box, text
 
+_MOST_EARLIER = 5
+
 
 class Cause:
     def __init__(self, page: Page) -> None:
@@ -31,23 +33,24 @@ class Cause:
 def _draw(explanation: Explanation, tone: str) -> None:
     with box(f"cause {tone}", "section").props("aria-label=Cause"):
         text(explanation.summary, "summary")
-        if quoted := explanation.traceback or explanation.last_output:
-            kind = "Traceback" if explanation.traceback else "Last output"
-            text(f"{kind} of {explanation.replica}" if explanation.replica else kind, tag="h3")
-            with box("quote").props("tabindex=0"):
-                text(quoted.rstrip("\n"), tag="pre")
-        if explanation.traceback and explanation.last_output:
-            text("Last output", tag="h3")
-            with box("quote").props("tabindex=0"):
-                text(explanation.last_output.rstrip("\n"), tag="pre")
-        _list("What to try", list(explanation.suggestions))
-        earlier = explanation.earlier_attempts[-5:]
-        _list("Earlier attempts", [f"{at.number}: {at.message} {at.error}" for at in earlier])
+        source = f" of {explanation.replica}" if explanation.replica else ""
+        _quote(f"Traceback{source}", explanation.traceback)
+        _quote(f"Last output{source}", explanation.last_output)
+        if explanation.suggestions:
+            text("What to try", tag="h3")
+            with box(tag="ul"):
+                for suggestion in explanation.suggestions:
+                    with box(tag="li"):
+                        for index, part in enumerate(suggestion.split("`")):
+                            text(part, tag="code" if index % 2 else "span")
+        if explanation.earlier_attempts:
+            text("Earlier attempts", tag="h3")
+            for attempt in explanation.earlier_attempts[-_MOST_EARLIER:]:
+                text(f"{attempt.number}: {attempt.message} {attempt.error}")
 
 
-def _list(title: str, items: list[str]) -> None:
-    if items:
+def _quote(title: str, output: str) -> None:
+    if output:
         text(title, tag="h3")
-        with box(tag="ul"):
-            for item in items:
-                text(item, tag="li")
+        with box("quote").props("tabindex=0"):
+            text(output.rstrip("\n"), tag="pre")

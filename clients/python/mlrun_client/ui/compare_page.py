@@ -28,7 +28,7 @@ class ComparePage:
         self._jobs = page.jobs.child()
         self._run_set = page.get("run_set")
         self._drawn: list[Run] = []
-        ui.page_title(f"{self._run_set or 'Compare'} · mlrun")
+        ui.page_title(f"{self._run_set or 'Compare'} · mlrun-service")
         with box("title-row"):
             ui.link("Runs", page.link("/")).classes("crumb")
             text(self._run_set or "Compare", tag="h1")

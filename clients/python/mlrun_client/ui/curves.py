@@ -51,7 +51,7 @@ class Curves:
             self._unzoom = button("All steps", lambda: self._zoom("", ""), icon="zoom_out")
             text("Smoothing", "muted")
             smoothing = ui.slider(min=0, max=0.99, step=0.01, value=self._smoothing())
-            smoothing.props("dense label aria-label=Smoothing").classes("smoothing")
+            smoothing.props("dense label thumb-size=16px aria-label=Smoothing").classes("smoothing")
             smoothing.on_value_change(lambda event: self._restyle(smoothing=str(event.value or "")))
             ui.switch(
                 "Log scale",

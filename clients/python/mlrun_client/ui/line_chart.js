@@ -23,7 +23,7 @@ export default {
   mixins: [chartBase],
   props: ["name", "latest", "smoothing", "log"],
   emits: ["zoom"],
-  data: () => ({ drawn: 0 }),
+  data: () => ({ drawn: 0, points: 0 }),
   watch: { smoothing: "paint", log: "paint" },
   methods: {
     // A curve has a name, a colour, steps and values; a mark has a step, a label and a tone.
@@ -42,6 +42,7 @@ export default {
       const brushOption = { brushType: "lineX" };
       if (!this.drawn) this.chart.dispatchAction({ type: "takeGlobalCursor", key: "brush", brushOption });
       this.drawn = this.curves.length;
+      this.points = this.curves.reduce((sum, curve) => sum + curve.steps.length, 0);
     },
     describe(step, colour) {
       const rows = this.curves
@@ -119,7 +120,7 @@ export default {
     },
   },
   template: `
-    <figure class="chart" :aria-label="name" :data-curves="drawn">
+    <figure class="chart" :aria-label="name" :data-curves="drawn" :data-points="points">
       <figcaption><span :title="name">{{ name }}</span><b>{{ latest }}</b></figcaption>
       <div ref="canvas" class="canvas"></div>
     </figure>`,

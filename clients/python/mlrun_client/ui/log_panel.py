@@ -21,7 +21,7 @@ _TAILS = (500, 5000, 20_000)
 _LINE_LENGTH = 4000
 _FLUSH_SECONDS = 0.1
 _MOST_UNFINISHED = 16
-_COLOURS = 10
+_COLOURS = 6
 
 
 class LogView(Component, component="log_view.js"):
@@ -71,7 +71,8 @@ class _Tail:
 
 
 def _line(painter: Painter, replica: str, text: str) -> object:
-    colour = zlib.crc32(replica.encode()) % _COLOURS
+    role, _, index = replica.rpartition("-")
+    colour = (zlib.crc32(role.encode()) + int(index or 0)) % _COLOURS
     return replica, colour, painter.paint(shorten(text, _LINE_LENGTH))
 
 
@@ -113,7 +114,7 @@ class LogPanel:
         replica, search = self._page.get("replica"), self._page.get("search")
         link = url("/download/log", run=self._run().name, replica=replica, contains=search)
         self._download.props["href"] = link
-        tail = _Tail(size)
+        tail, was_finished = _Tail(size), names.is_finished(self._run())
 
         async def read(follow: bool) -> None:
             messages = client.logs(
@@ -129,11 +130,12 @@ class LogPanel:
                     tail.take(message)
 
         async def follow() -> None:
-            # A tracked run's log may grow after it has finished, so this is repeated.
-            await read(follow=tail.is_caught_up and not names.is_finished(self._run()))
             if not tail.is_caught_up:
+                await read(follow=False)
                 tail.is_caught_up = True
                 tail.has_news.set()
+            # Only a tracked run's log can grow after the run has finished.
+            if not (was_finished and self._run().HasField("spec")):
                 await read(follow=not names.is_finished(self._run()))
 
         async def send() -> None:

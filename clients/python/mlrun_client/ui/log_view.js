@@ -20,7 +20,7 @@ function row([replica, colour, pieces], search) {
   });
   if (!replica) return element("div", "remark", ...spans);
   const source = element("span", "source", replica);
-  source.style.color = `var(--series-${colour})`;
+  source.style.color = `color-mix(in srgb, var(--series-${colour}) 70%, var(--text))`;
   return element("div", "line", source, element("span", "words", ...spans));
 }
 

@@ -21,7 +21,7 @@ _SWITCH_THEME = f"""() => {{
 Value = str | list[str]
 
 
-def url(path: str, **query: Value) -> str:
+def url(path: str, /, **query: Value) -> str:
     given = {key: value for key, value in query.items() if value}
     return f"{path}?{urlencode(given, doseq=True, safe='/,')}" if given else path
 
@@ -42,7 +42,6 @@ class Page:
         self.jobs = Jobs()
         ui.context.client.on_delete(self._close)
         ui.on("hidden", lambda event: self._pause(event.args))
-        ui.colors(primary="#5b67e0")
         ui.dark_mode({"dark": True, "light": False}.get(request.cookies.get(_THEME_COOKIE, "")))
         self._top_bar()
         self._banner = Notice("warn banner")
@@ -62,10 +61,10 @@ class Page:
         view: dict[str, Value] = {**self._view, "project": self._in_links(self.project)}
         ui.navigate.history.replace(url(self._path, **view))
 
-    def link(self, path: str, **query: Value) -> str:
+    def link(self, path: str, /, **query: Value) -> str:
         return url(path, **query, project=self._in_links(self.project))
 
-    def link_beside(self, run_name: str, path: str, **query: Value) -> str:
+    def link_beside(self, run_name: str, path: str, /, **query: Value) -> str:
         """A link within the run's own project, which differs from the page's in a list of all."""
         project = project_of(run_name.rpartition("/machineLearningRuns/")[0])
         return url(path, **query, project=self._in_links(project))
@@ -79,7 +78,7 @@ class Page:
 
     def _top_bar(self) -> None:
         with box("top-bar", "header"):
-            ui.link("mlrun", self.link("/")).classes("brand")
+            ui.link("mlrun-service", self.link("/")).classes("brand")
             ui.label("/").classes("muted")
             project = ui.input(value=self.project).classes("project")
             project.props('aria-label=Project title="Type a project, or - for all"')

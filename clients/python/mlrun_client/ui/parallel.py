@@ -12,6 +12,8 @@ from mlrun_client.ui.page import Page
 _MOST_CONFIGS = 10
 # Positive values that span this ratio get a log axis.
 _LOG_RATIO = 50
+# Up to this many numbers are choices, each with a label of its own.
+_FEW_VALUES = 5
 
 
 def plot(page: Page, sweep: Sweep) -> tuple[list[object], list[object]]:
@@ -42,9 +44,11 @@ def axis(name: str, texts: Sequence[str]) -> tuple[dict[str, object], Sequence[f
         numbers = [float(text) for text in texts]
     except ValueError:
         numbers = [math.nan]
-    if all(map(math.isfinite, numbers)):
+    is_numeric = all(map(math.isfinite, numbers))
+    if is_numeric and len(set(numbers)) > _FEW_VALUES:
         is_wide = min(numbers) > 0 and max(numbers) >= _LOG_RATIO * min(numbers)
         return {"name": printable(name), "type": "log" if is_wide else "value"}, numbers
-    places = {text: at for at, text in enumerate(sorted(set(texts)))}
+    choices = sorted(set(texts), key=float) if is_numeric else sorted(set(texts))
+    places = {text: at for at, text in enumerate(choices)}
     described: dict[str, object] = {"name": printable(name), "type": "category"}
     return described | {"choices": [*map(printable, places)]}, [places[text] for text in texts]

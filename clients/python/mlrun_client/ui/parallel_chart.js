@@ -15,9 +15,9 @@ export default {
     option(colour) {
       if (!this.lines.length) return null;
       const { axes, lines } = this;
-      const label = { color: colour("muted"), fontSize: 11, width: 110, overflow: "truncate" };
+      const label = { color: colour("muted"), fontSize: 11, width: 110, overflow: "truncate", textBorderColor: colour("surface"), textBorderWidth: 3 };
       return {
-        parallel: { left: 56, right: 84, top: 40, bottom: 18 },
+        parallel: { left: 40, right: 64, top: 40, bottom: 18 },
         parallelAxis: axes.map(({ name, type, choices }, dim) => ({
           dim,
           name,

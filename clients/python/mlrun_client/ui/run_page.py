@@ -48,7 +48,7 @@ class RunPage:
         self._run = Run()
         self._changes = 0
         self._tab_jobs = page.jobs.child()
-        ui.page_title(f"{run_id} · mlrun")
+        ui.page_title(f"{run_id} · mlrun-service")
         with box("heading"):
             with box("title-row"):
                 ui.link("Runs", page.link("/")).classes("crumb")

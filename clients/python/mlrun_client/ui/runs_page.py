@@ -1,5 +1,6 @@
 """The table of runs. The service filters, sorts and pages it."""
 
+import shlex
 from collections.abc import Awaitable, Callable, Sequence
 
 from nicegui import ui
@@ -8,6 +9,7 @@ from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_client import errors, names
 from mlrun_client.cli.get import local_time
 from mlrun_client.cli.outcome import elapsed
+from mlrun_client.cli.output import shorten
 from mlrun_client.ui import columns
 from mlrun_client.ui.actions import confirm
 from mlrun_client.ui.page import Page, Value
@@ -31,10 +33,9 @@ class RunsPage:
         self._jobs = page.jobs.child()
         self._earlier_pages: list[str] = []
         self._next_page = ""
-        self._picked: list[str] = []
         self._suggested: list[str] = []
         self._runs: Sequence[Run] = []
-        ui.page_title("Runs · mlrun")
+        ui.page_title("Runs · mlrun-service")
         with box("title-row"):
             text("Runs", tag="h1")
             self._count = text("", "muted count")
@@ -47,11 +48,10 @@ class RunsPage:
             self._table.on("sort", lambda event: self._sort(event.args))
             self._table.on("pick", lambda event: self._pick(event.args["ids"]))
             self._nothing = Redrawn()
-        with box("controls pager"):
+        with box("controls pager") as self._pager:
             self._previous = button("Previous", self._go_back, icon="chevron_left")
             self._next = button("Next", self._go_on).props("icon-right=chevron_right")
-        self._previous.set_enabled(bool(page.get("page")))
-        self._next.disable()
+        self._pager.set_visibility(False)
         self._load()
 
     def _toolbar(self) -> None:
@@ -105,7 +105,6 @@ class RunsPage:
 
     def _turn_to(self, token: str) -> None:
         self._next.disable()
-        self._previous.set_enabled(bool(token))
         self._page.set(page=token)
         self._load()
 
@@ -132,6 +131,7 @@ class RunsPage:
             )
             self._runs, self._next_page = reply.machine_learning_runs, reply.next_page_token
             self._next.set_enabled(bool(self._next_page))
+            self._pager.set_visibility(bool(self._next_page or page.get("page")))
             self._draw()
             state = (not self._runs, bool(query or page.get("page")))
             self._nothing.show(state, lambda: self._say_if_empty(*state))
@@ -180,24 +180,26 @@ class RunsPage:
         if is_empty and is_narrowed:
             text("No runs match.", "nothing")
         elif is_empty:
-            project = "" if self._page.project in ("default", "-") else " -p PROJECT"
+            project = self._page.project
+            flag = "" if project in ("default", "-") else f" -p {shlex.quote(project)}"
             with box("nothing"):
                 text("No runs yet", tag="h2")
                 text("Launch one, and it appears here.")
-                text(f"mlrunctl run{project} -- python train.py", "command", "code")
+                text(f"mlrunctl run{flag} -- python train.py", "command", "code")
 
     def _pick(self, picked: list[str]) -> None:
-        self._picked = picked
-        self._table.give(picked=picked)
-        self._selection.show(picked, self._offer_actions)
+        self._selection.show(picked, lambda: picked and self._offer_actions(picked))
 
-    def _offer_actions(self) -> None:
-        if not (picked := self._picked):
-            return
+    def _unpick(self) -> None:
+        self._table.run_method("untick")
+        self._pick([])
+
+    def _offer_actions(self, picked: list[str]) -> None:
         client = self._page.client
         prefix = f"{client.connection.parent}/machineLearningRuns/"
         comparison = self._page.link("/compare", run=[name.removeprefix(prefix) for name in picked])
         text(f"{len(picked)} selected", "muted")
+        button("Clear", self._unpick, kind="quiet")
         button(
             "Compare", lambda: ui.navigate.to(comparison), icon="stacked_line_chart", kind="primary"
         )
@@ -205,7 +207,7 @@ class RunsPage:
             "Cancel runs",
             lambda: confirm(
                 f"Cancel {_counted(picked)}?",
-                "A cancelled run cannot be resumed.",
+                f"{shorten(', '.join(map(names.id_of, picked)), 600)} cannot be resumed afterwards.",
                 "Cancel runs",
                 lambda: self._change_each(client.cancel, picked),
             ),
@@ -241,7 +243,7 @@ class RunsPage:
                 name, first = problems[0]
                 count = _counted([name for name, _ in problems])
                 ui.notify(f"{count} did not change. {names.id_of(name)}: {first}", type="negative")
-            self._pick([])
+            self._unpick()
             self._load()
         return changed
 

@@ -56,7 +56,7 @@ def serve(listener: socket.socket, secret: str, project: str) -> None:
     app.include_router(downloads.router)
     ui.run_with(
         app,
-        title="mlrun",
+        title="mlrun-service",
         favicon=f"data:image/svg+xml,{quote(icon)}",
         dark=None,
         language="en-US",

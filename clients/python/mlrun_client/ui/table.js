@@ -1,24 +1,16 @@
 export default {
-  props: ["label", "empty", "pickable", "columns", "rows", "picked"],
+  props: ["label", "empty", "pickable", "columns", "rows"],
   emits: ["sort", "pick"],
-  data() {
-    return { ticked: this.picked };
-  },
+  data: () => ({ ticked: [] }),
   computed: {
-    // The server sends `picked` again with every refresh; only a real change may undo a tick.
-    pickedText() {
-      return this.picked.join();
-    },
     isAllTicked() {
       return this.rows.length > 0 && this.rows.every((row) => this.ticked.includes(row.id));
     },
   },
-  watch: {
-    pickedText() {
-      if (!this.picked.length) this.ticked = [];
-    },
-  },
   methods: {
+    untick() {
+      this.ticked = [];
+    },
     tick(rows, isOn) {
       const ids = rows.map((row) => row.id);
       this.ticked = this.ticked.filter((id) => !ids.includes(id)).concat(isOn ? ids : []);

@@ -38,7 +38,7 @@ class Table(Component, component="table.js"):
 
     def __init__(self, label: str, *, empty: str = "", pickable: bool = False) -> None:
         super().__init__()
-        self.give(label=label, empty=empty, pickable=pickable, columns=[], rows=[], picked=[])
+        self.give(label=label, empty=empty, pickable=pickable, columns=[], rows=[])
 
     def fill(
         self,
