@@ -10,7 +10,7 @@ _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 
 def split_path(path: str) -> list[str]:
     """Split at dots outside quotes, leaving the quotes on. Raises ValueError."""
-    segments = []
+    segments: list[str] = []
     position = 0
     while position < len(path) or not segments:
         match = _SEGMENT.match(path, position)

@@ -78,7 +78,8 @@ def changed_fields(old: Run, new: Run) -> set[str]:
     changed = set()
     for field, value in new.ListFields():
         was = before.pop(field, None)
-        if was is None or not _COMPARISONS.get(field, operator.eq)(was, value):
+        is_same: _Comparison = _COMPARISONS.get(field, operator.eq)
+        if was is None or not is_same(was, value):
             changed.add(field.name)
     return changed.union(field.name for field in before)
 
@@ -93,7 +94,8 @@ def _same_texts(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
     return len(old) == len(new) and all(old.get(key) == new[key] for key in new)
 
 
-_COMPARISONS: Mapping[object, Callable[[Any, Any], bool]] = {
+_Comparison = Callable[[Any, Any], bool]
+_COMPARISONS: Mapping[object, _Comparison] = {
     Run.DESCRIPTOR.fields_by_name["metrics"]: same_bytes,
     Run.DESCRIPTOR.fields_by_name["labels"]: _same_texts,
 }

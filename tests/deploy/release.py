@@ -83,9 +83,8 @@ class Release:
     def close(self):
         # Pytest shows these if the test failed.
         print(kubectl("get", "pods,events", "--namespace", self.namespace))
-        subprocess.run(
-            ["kubectl", "logs", "--namespace", self.namespace, "--prefix", "--tail=40", *_PODS]
-        )
+        pods = ("--namespace", self.namespace, "--selector=app.kubernetes.io/name=mlrun-service")
+        subprocess.run(["kubectl", "logs", *pods, "--prefix", "--tail=40"])
         kubectl(
             "delete",
             "--wait=false",
@@ -93,6 +92,3 @@ class Release:
             *(f"namespace/{each}" for each in (self.namespace, self.run_namespace)),
             f"persistentvolume/{self.namespace}",
         )
-
-
-_PODS = ("--selector", "app.kubernetes.io/name=mlrun-service")

@@ -75,7 +75,7 @@ def finish_gated_run(release):
 
     release.ctl("wait", "gated")
 
-    assert release.ctl("logs", "gated").splitlines() == ["before hidden", "after"]
+    assert release.ctl("logs", "gated") == "[worker-0] before ***\n[worker-0] after\n"
     assert len(release.run("gated")["status"]["attempts"]) == 1
     release.ctl("artifacts", "download", "gated", "--to", release.scratch / "fetched")
     [model] = (release.scratch / "fetched").rglob("model")
@@ -106,7 +106,7 @@ def test_on_sqlite_a_run_and_the_credentials_outlast_an_upgrade(release):
     finish_gated_run(release)
 
 
-def test_on_postgres_both_replicas_serve_and_a_run_outlasts_a_rollout(release, cluster_postgres):
+def test_on_postgres_both_replicas_serve_and_a_run_outlasts_a_rollout(cluster_postgres, release):
     """Promises launch-once and whole-logs, with every replica replaced."""
     release.offer_volume("ReadWriteMany")
     claim = {
