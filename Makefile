@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 # The heavy suites get an environment of their own, with the ML frameworks in it.
 FULL_VENV := .venv-full
 FULL := $(FULL_VENV)/bin
+# So does each peer of the side-by-side benchmark.
+PEER_VENVS := .venv-peers
+PEERS := $(basename $(notdir $(wildcard requirements/peers/*.txt)))
 WORKERS ?= 3
 PYTEST_FLAGS ?=
 # The tests start hundreds of processes, and each would compile the source again.
@@ -15,7 +18,7 @@ HEAVY := frameworks or kubernetes or tools or postgres or chaos
 STORE_TESTS := tests/store tests/api tests/metrics tests/blobs tests/explain tests/access
 
 .PHONY: demo test test-full test-frameworks test-tools test-postgres test-kubernetes \
-	test-chaos chaos lint stubs bench full-environment constraints clean
+	test-chaos chaos lint stubs bench bench-peers full-environment constraints clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -64,7 +67,11 @@ stubs: $(VENV)/installed
 	$(BIN)/python scripts/generate_stubs.py
 
 bench: $(VENV)/installed
-	$(BIN)/python -m benchmarks $(ONLY)
+	DATABASE=$(DATABASE) $(BIN)/python -m benchmarks $(ONLY)
+
+# Needs Linux, unshare and ip.
+bench-peers: $(VENV)/installed $(PEERS:%=$(PEER_VENVS)/%/installed)
+	$(BIN)/python -m benchmarks.peers $(ONLY)
 
 full-environment: $(FULL_VENV)/installed
 
@@ -78,6 +85,11 @@ $(FULL_VENV)/installed: pyproject.toml constraints.txt requirements/dev.txt requ
 	$(FULL)/pip install --quiet -c constraints.txt -r requirements/dev.txt -r requirements/frameworks.txt
 	touch $@
 
+$(PEER_VENVS)/%/installed: requirements/peers/%.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet -r $<
+	touch $@
+
 %/node_modules: %/package-lock.json
 	npm ci --ignore-scripts --no-audit --no-fund --prefix $*
 	touch $@
@@ -87,4 +99,4 @@ constraints: $(FULL_VENV)/installed
 	$(FULL)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 
 clean:
-	rm -rf $(VENV) $(FULL_VENV) .tools build dist
+	rm -rf $(VENV) $(FULL_VENV) $(PEER_VENVS) .tools build dist
