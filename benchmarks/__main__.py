@@ -6,7 +6,9 @@ import sys
 
 TOPICS = [
     "runs",
+    "pages",
     "logs",
+    "calls",
     "cli",
     "metrics",
     "tracking",

@@ -5,16 +5,13 @@ import hashlib
 import os
 import shutil
 import statistics
-import tempfile
 import threading
 import time
-from pathlib import Path
 
 import psutil
 
+from benchmarks.harness import client_of, running_service
 from benchmarks.report import row
-from mlrun_client import Client
-from tests.support.service import Service
 
 LARGE_BYTES = 2_000_000_000
 SMALL_FILES = 10_000
@@ -106,14 +103,9 @@ def large_snapshot(client, service, scratch):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as scratch:
-        service = Service(Path(scratch, "data")).start()
-        try:
-            with Client(service.address, token=service.token, home=service.data_dir) as client:
-                for benchmark in (large_file, small_files, large_snapshot):
-                    benchmark(client, service, Path(scratch))
-        finally:
-            service.close()
+    with running_service() as service, client_of(service) as client:
+        for benchmark in (large_file, small_files, large_snapshot):
+            benchmark(client, service, service.data_dir.parent)
 
 
 if __name__ == "__main__":

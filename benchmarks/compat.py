@@ -1,15 +1,11 @@
 """What Google's paths and Submarine's SDK add to the calls beneath them."""
 
-import statistics
-import tempfile
-import time
-from pathlib import Path
-
+from benchmarks.harness import median_ms, running_service
 from benchmarks.report import row
 from mlrun_api.v1 import runs_pb2
 from mlrun_client import submarine
 from mlrun_service.api.google import schema
-from tests.support.service import PARENT, Service
+from tests.support.service import PARENT
 
 RUNS = 1000
 SPEC = {
@@ -19,15 +15,6 @@ SPEC = {
 }
 
 
-def milliseconds(call, times):
-    samples = []
-    for _ in range(times):
-        began = time.perf_counter()
-        call()
-        samples.append(time.perf_counter() - began)
-    return statistics.median(samples) * 1000
-
-
 def google_against_ours(service, method, request, times):
     ours, google = (
         service.channel.unary_unary(f"/{name}/{method}")
@@ -35,8 +22,8 @@ def google_against_ours(service, method, request, times):
     )
     data = request.SerializeToString()
     assert PARENT.encode() in google(data)
-    through_google = milliseconds(lambda: google(data), times)
-    return f"{through_google:.2f} ms; ours {milliseconds(lambda: ours(data), times):.2f} ms"
+    through_google = median_ms(lambda: google(data), times)
+    return f"{through_google}; ours {median_ms(lambda: ours(data), times)}"
 
 
 def measure(service, experiments):
@@ -49,19 +36,17 @@ def measure(service, experiments):
     row("Google's List of 100", google_against_ours(service, "ListMachineLearningRuns", page, 50))
     for status in ("Accepted", None):
         assert len(experiments.list_experiments(status)) >= RUNS - 1
-    listing = milliseconds(experiments.list_experiments, 5)
-    beneath = milliseconds(lambda: list(experiments.client.list()), 5)
-    row(f"list_experiments of {RUNS:,}", f"{listing:.0f} ms; Client.list {beneath:.0f} ms")
+    listing = median_ms(experiments.list_experiments, 5)
+    beneath = median_ms(lambda: list(experiments.client.list()), 5)
+    row(f"list_experiments of {RUNS:,}", f"{listing}; Client.list {beneath}")
 
 
 def main():
-    with tempfile.TemporaryDirectory() as scratch:
-        service = Service(Path(scratch) / "data").start()
-        try:
-            with submarine.ExperimentClient(service.address, token=service.token) as experiments:
-                measure(service, experiments)
-        finally:
-            service.close()
+    with (
+        running_service() as service,
+        submarine.ExperimentClient(service.address, token=service.token) as experiments,
+    ):
+        measure(service, experiments)
 
 
 if __name__ == "__main__":

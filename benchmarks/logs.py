@@ -3,10 +3,9 @@
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
+from benchmarks.harness import running_service
 from benchmarks.report import row
 from tests.support.service import Service
 
@@ -68,13 +67,9 @@ def trickle(service: Service) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        service = Service(Path(scratch) / "data").start()
-        try:
-            for benchmark in (first_line, flood, trickle):
-                benchmark(service)
-        finally:
-            service.close()
+    with running_service() as service:
+        for benchmark in (first_line, flood, trickle):
+            benchmark(service)
 
 
 if __name__ == "__main__":

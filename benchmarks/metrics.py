@@ -2,32 +2,23 @@
 
 import contextlib
 import sqlite3
-import statistics
 import sys
-import tempfile
-import threading
-import time
-from pathlib import Path
 
 import numpy as np
 import psutil
 
+from benchmarks.harness import (
+    ON_POSTGRES,
+    client_of,
+    longest_wait,
+    median_ms,
+    running_service,
+    timed,
+)
 from benchmarks.report import row
-from mlrun_client import Client
-from tests.support.service import Service
 
 MILLION = 1_000_000
 random = np.random.default_rng(0)
-
-
-def timed(work):
-    began = time.perf_counter()
-    result = work()
-    return time.perf_counter() - began, result
-
-
-def median_ms(work, times=7):
-    return f"{statistics.median(timed(work)[0] for _ in range(times)) * 1000:,.1f} ms"
 
 
 def stored_bytes(service):
@@ -65,11 +56,9 @@ def writing(service, client):
         before = stored_bytes(service)
         rate = write(client, client.create(), names, steps, per_call)
         row(f"Points written, one caller: {label}", f"{rate:,.0f}/s", aim)
-        row(
-            "  bytes a point on disk",
-            f"{(stored_bytes(service) - before) / names / steps:.1f}",
-            "12",
-        )
+        if not ON_POSTGRES:
+            each = (stored_bytes(service) - before) / names / steps
+            row("  bytes a point on disk", f"{each:.1f}", "12")
 
 
 def reading(client):
@@ -90,25 +79,6 @@ def reading(client):
     )
 
 
-@contextlib.contextmanager
-def longest_wait(client, label):
-    """How long a small call waits meanwhile, which shows whether the event loop is held up."""
-    waits, done = [], threading.Event()
-
-    def poll():
-        while not done.wait(0.005):
-            waits.append(timed(client.describe_service)[0])
-
-    thread = threading.Thread(target=poll)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-    row(label, f"{max(waits) * 1000:,.0f} ms")
-
-
 def many_series(client):
     run = client.create()
     names = [f"gradients/layer{n}/norm" for n in range(5000)]
@@ -116,7 +86,7 @@ def many_series(client):
     def write_all():
         client.metrics.write(run, dict(zip(names, random.random(5000), strict=True)))
 
-    with longest_wait(client, "  longest wait of another call meanwhile"):
+    with longest_wait(client):
         row("5,000 series: write a point to each", median_ms(write_all))
         again = dict.fromkeys(names, 0.5)
         row(
@@ -149,7 +119,7 @@ def printing(service, client):
         ("hidden", HIDDEN, 2 * MILLION),
     ):
         before = sum(process.cpu_times()[:2])
-        with longest_wait(client, "  longest wait of another call meanwhile"):
+        with longest_wait(client):
             run = client.wait(client.create(spec={"command": [sys.executable, "-c", source]}))
             seconds = sum(process.cpu_times()[:2]) - before
             series = run.metrics.series
@@ -158,17 +128,12 @@ def printing(service, client):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as directory:
-        service = Service(Path(directory) / "data").start()
-        try:
-            with Client(service.address, token=service.token) as client:
-                client.metrics.write(client.create(), {"warm": 1})
-                writing(service, client)
-                reading(client)
-                many_series(client)
-                printing(service, client)
-        finally:
-            service.close()
+    with running_service() as service, client_of(service) as client:
+        client.metrics.write(client.create(), {"warm": 1})
+        writing(service, client)
+        reading(client)
+        many_series(client)
+        printing(service, client)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,16 @@
-"""Create, get and update against an empty call, and pages among 100,000 runs."""
+"""Create, get and update against an empty call."""
 
 import itertools
 import random
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import psutil
 
+from benchmarks.harness import running_service
 from benchmarks.load import Caller, drive
 from benchmarks.report import row
 from mlrun_api.v1 import runs_pb2 as pb
@@ -82,6 +81,12 @@ def updating() -> Caller:
 unclaimed: list[str] = []
 
 
+def fill(service: Service, count: int) -> None:
+    while len(names) < count:
+        callers = [creating() for _ in range(4 * CALLERS)]
+        drive(service.address, METHODS + "CreateMachineLearningRun", service.token, callers, 0.2)
+
+
 def rate(address: str, pid: int, path: str, token: str, caller: Callable[[], Caller]):
     """Calls a second, and the server's CPU seconds for each."""
     server = psutil.Process(pid)
@@ -122,71 +127,11 @@ def compare_with_empty_call(service: Service) -> None:
         )
 
 
-def time_page(service: Service, label: str, aim: str = "", size: int = 100, **query: str) -> None:
-    request = pb.ListMachineLearningRunsRequest(parent=PARENT, page_size=size, **query)
-    times = []
-    for _ in range(15):
-        began = time.perf_counter()
-        page = service.runs.ListMachineLearningRuns(request).machine_learning_runs
-        times.append(time.perf_counter() - began)
-    assert len(page) == size
-    if "lr" in query.get("order_by", ""):
-        rates = [float(run.configs.user_configs["lr"]) for run in page]
-        assert rates == sorted(rates, reverse=True)
-    row(
-        f"page of {size} in {RUNS:,} runs: {label}", f"{statistics.median(times) * 1e3:.1f} ms", aim
-    )
-
-
 def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        service = Service(Path(scratch) / "data").start()
-        try:
-            while len(names) < RUNS:
-                callers = [creating() for _ in range(4 * CALLERS)]
-                drive(
-                    service.address,
-                    METHODS + "CreateMachineLearningRun",
-                    service.token,
-                    callers,
-                    0.2,
-                )
-            by_rate = "configs.user_configs.lr desc"
-            time_page(
-                service,
-                "a tenth, by a config",
-                "20 ms",
-                filter="labels.team = team3",
-                order_by=by_rate,
-            )
-            time_page(
-                service,
-                "a half, by a config",
-                "20 ms",
-                filter="configs.user_configs.optimizer = sgd",
-                order_by=by_rate,
-            )
-            time_page(
-                service,
-                "a few, by a config",
-                "20 ms",
-                50,
-                filter="labels.owner = user7",
-                order_by=by_rate,
-            )
-            time_page(service, "all, by a config", order_by=by_rate)
-            time_page(service, "a tenth, newest first", "20 ms", filter="labels.team = team3")
-            time_page(
-                service,
-                "a few with OR",
-                size=50,
-                filter="labels.owner = user7 OR labels.owner = user8",
-            )
-            time_page(service, "all, newest first", size=1000)
-            unclaimed.extend(random.sample(names, len(names)))
-            compare_with_empty_call(service)
-        finally:
-            service.close()
+    with running_service() as service:
+        fill(service, RUNS)
+        unclaimed.extend(random.sample(names, len(names)))
+        compare_with_empty_call(service)
 
 
 if __name__ == "__main__":
