@@ -1,6 +1,7 @@
 import hashlib
 import os
 import sqlite3
+import subprocess
 from contextlib import closing
 
 from mlrun_api.v1.artifacts_pb2_grpc import ArtifactServiceStub
@@ -59,6 +60,10 @@ def expunge(client, run):
 
 def edit_database(service, *statements):
     """For a service that is stopped."""
+    if "--database" in service.flags:
+        url = service.flags[service.flags.index("--database") + 1]
+        subprocess.run(["psql", "--quiet", url, "--command", ";".join(statements)], check=True)
+        return
     with closing(sqlite3.connect(service.data_dir / "runs.db")) as database, database:
         for statement in statements:
             database.execute(statement)
