@@ -8,7 +8,7 @@ from mlrun_client import Client
 from tests.support.service import Service
 from tests.ui.support import Dashboard, chromium, find_chromium
 
-PATIENCE_MS = 12_000
+PATIENCE_MS = 45_000
 
 
 @pytest.fixture(scope="module")

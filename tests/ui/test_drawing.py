@@ -27,6 +27,7 @@ from mlrun_client.ui.parallel import axis
         ("\x1b[48;5;232mx", [("x", "background:rgb(8 8 8)")]),
         ("\x1b[38;2;1;2;3;4mx", [("x", "color:rgb(1 2 3);text-decoration:underline")]),
         ("\x1b[38:2::1:2:3mx", [("x", "color:rgb(1 2 3)")]),
+        ("\x1b[38;2mx", [("x", "color:rgb(0 0 0)")]),
         ("\x1b[2K\x1b[A\x1b]0;title\x0750%|██ |\r", [("50%|██ |", "")]),
     ],
 )

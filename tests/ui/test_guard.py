@@ -165,7 +165,7 @@ def run_cli(service, prelude, *arguments):
 def test_without_the_extra_it_names_the_remedy(service):
     ended = run_cli(service, "sys.modules['nicegui'] = None")
     assert ended.returncode == 1
-    assert "pip install '.[ui]'" in ended.stderr
+    assert "pip install 'mlrun-service[ui]'" in ended.stderr
 
 
 def test_a_taken_port_is_named(service, dashboard):

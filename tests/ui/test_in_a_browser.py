@@ -22,7 +22,7 @@ if attempt == 1:
     open(f"{sys.argv[1]}.{rank}", "w").close()
     while not os.path.exists(f"{sys.argv[1]}.{1 - rank}"):
         time.sleep(0.05)
-    sys.exit(3)
+    raise OSError("no data")
 print("\x1b[32mgreen\x1b[0m\n10%|#   |\r50%|##  |", end="", flush=True)
 while not os.path.exists(sys.argv[1]):
     time.sleep(0.05)
@@ -78,6 +78,7 @@ def test_a_live_run_is_followed_from_an_empty_table_to_its_end(
     )
     expect(page.locator(".lane-name")).to_contain_text(["Attempts", "worker-0", "worker-1"])
     expect(chart.locator("b")).to_have_text("0.05")
+    expect(log.locator(".unfinished .words").last).to_be_in_viewport()
 
     (tmp_path / "go").touch()
     expect(page.locator(".badge")).to_have_text("Completed")
@@ -97,6 +98,9 @@ def test_a_live_run_is_followed_from_an_empty_table_to_its_end(
         page.get_by_role("link", name="Download").click()
     assert Path(download.value.path()).read_text() == "\x1b[32mgreen\x1b[0m\n"
 
+    open_tab(page, "Attempts")
+    expect(page.get_by_role("table", name="Attempts")).to_contain_text("OSError: no data")
+
 
 def test_curves_are_smoothed_scaled_and_zoomed_and_the_address_keeps_it(page, visit, client):
     finished(client, "long", metrics={"loss": [1.0, 100.0] * 5000 + [float("nan")]})
@@ -106,9 +110,8 @@ def test_curves_are_smoothed_scaled_and_zoomed_and_the_address_keeps_it(page, vi
     assert drawn(chart, "option.series.at(-1).markLine.data[0].xAxis") == 10_000
 
     page.get_by_role("switch", name="Log scale").click()
-    page.get_by_role("slider").locator("[tabindex='0']").or_(page.get_by_role("slider")).last.press(
-        "End"
-    )
+    page.get_by_role("slider", name="Smoothing").press("End")
+    expect(page).to_have_url(re.compile("smoothing=0.99"))
     area = chart.locator(".canvas").bounding_box()
     page.mouse.move(area["x"] + area["width"] / 2, area["y"] + 80)
     page.mouse.down()
@@ -154,6 +157,9 @@ def test_the_cause_comes_first_when_a_run_fails_or_waits(page, visit, client):
     client.create(run_id="second", **queue)
     visit("/runs/second")
     expect(cause).to_contain_text("queue")
+    cause.get_by_role("listitem").first.evaluate("(advice) => window.advice = advice")
+    expect(cause.locator(".summary")).not_to_have_text(cause.locator(".summary").inner_text())
+    assert page.evaluate("advice.isConnected"), "text that is being selected must stay"
     client.cancel(first)
     expect(page.locator(".badge")).to_have_text("Active")
     expect(cause).to_have_count(0)
@@ -185,6 +191,14 @@ def test_the_table_is_filtered_sorted_and_paged_and_the_address_keeps_it(page, v
     page.get_by_label("Filter").fill("lables.team = x")
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("lables")
+
+
+def test_a_list_of_all_projects_names_each_runs_own(page, dashboard, client, project):
+    finished(client, f"in-{project}")
+    page.goto(f"{dashboard.origin}/?project=-&filter=in-{project}")
+    expect(column(page, 3)).to_have_text([project])
+    page.get_by_role("link", name=f"in-{project}").click()
+    expect(page.locator(".badge")).to_have_text("Completed")
 
 
 def test_runs_are_picked_by_keyboard_compared_deleted_and_brought_back(page, visit, client):
@@ -224,6 +238,12 @@ def test_a_sweep_has_a_leaderboard_parallel_coordinates_and_overlaid_curves(page
     assert drawn(parallel, "option.parallelAxis.map((axis) => axis.name)") == ["x", "y", "loss"]
     expect(page.get_by_role("figure", name="size")).to_have_attribute("data-curves", "6")
 
+    page.keyboard.press("j")
+    loss = page.get_by_role("figure", name="loss")
+    expect(loss).to_have_attribute("data-curves", "6")
+    strengths = drawn(loss, "option.series.slice(0, 6).map((each) => each.lineStyle.opacity)")
+    assert strengths == [0.2, 0.2, 0.2, 0.2, 1, 0.2]
+
     button(page, "Highest").click()
     expect(page.get_by_text("best: grid-1")).to_be_visible()
     expect(page).to_have_url(re.compile("maximize=loss"))
@@ -234,9 +254,10 @@ def test_a_run_is_suspended_resumed_cancelled_deleted_undeleted_and_rerun(page, 
     visit("/runs/job")
     phase = page.locator(".badge")
     expect(phase).to_have_text("Active")
-    button(page, "Suspend").click()
+    button(page, "Suspend").press("Enter")
     expect(phase).to_have_text("Suspended")
-    button(page, "Resume").click()
+    expect(button(page, "Resume")).to_be_focused()
+    page.keyboard.press("Enter")
     expect(phase).to_have_text("Active")
     button(page, "Cancel").click()
     button(page, "Cancel run").click()
@@ -298,6 +319,18 @@ def test_a_page_says_that_the_service_is_away_and_catches_up(
     expect(lines).to_have_text(["before", "mlrun-metric loss=0.5"])
     expect(page.get_by_role("figure", name="loss")).to_have_attribute("data-curves", "1")
     assert page.evaluate("window.wasNotReloaded")
+
+
+def test_a_page_that_is_opened_while_the_service_is_away_fills_in(page, visit, client, own_service):
+    finished(client, "early")
+    own_service.stop()
+    try:
+        visit("/")
+        expect(page.get_by_text("The service is unreachable")).to_be_visible()
+        expect(page.get_by_text("No runs yet")).to_have_count(0)
+    finally:
+        own_service.start()
+    expect(column(page, 2)).to_have_text(["early"])
 
 
 def test_markup_in_every_field_that_users_write_is_plain_text(page, visit, client, tmp_path):
@@ -367,7 +400,10 @@ def test_markup_in_every_field_that_users_write_is_plain_text(page, visit, clien
     expect(page).to_have_title(f"{run_set} · mlrun-service")
     parallel = page.get_by_role("figure", name="Parallel coordinates")
     expect(parallel).to_have_attribute("data-lines", "1")
-    parallel.hover()
+    # With one value on each axis, the line runs level through their middles.
+    top, bottom = drawn(parallel, "[option.parallel[0].top, option.parallel[0].bottom]")
+    area = parallel.bounding_box()
+    parallel.hover(position={"x": area["width"] / 2, "y": (area["height"] + top - bottom) / 2})
     expect(page.locator(".chart-tip")).to_contain_text(f"user-value{MARKUP}")
     shows()
 

@@ -33,8 +33,7 @@ def ui(session: Session, port: int | None, no_browser: bool) -> None:
     """Open the dashboard: runs, curves, logs and causes, live in the browser."""
     if not importlib.util.find_spec("nicegui"):
         raise errors.FailedPrecondition(
-            "The dashboard needs the `ui` extra. In the project's directory, run:"
-            " pip install '.[ui]'"
+            "The dashboard needs the `ui` extra. Run: pip install 'mlrun-service[ui]'"
         )
     session.client.describe_service()
     parent = session.client.connection.parent

@@ -11,6 +11,9 @@ from mlrun_client.ui.page import Page
 from mlrun_client.ui.pairs_editor import PairsEditor
 from mlrun_client.ui.widgets import Notice, box, button, dialog, text
 
+_SUSPEND, _RESUME = ("Suspend", "pause", ""), ("Resume", "play_arrow", "primary")
+_DELETE, _UNDO = ("Delete", "delete_outline", "danger"), ("Undo", "undo", "primary")
+
 
 def confirm(title: str, detail: str, verb: str, act: Callable[[], Awaitable[object]]) -> None:
     async def go_ahead() -> None:
@@ -25,44 +28,73 @@ def confirm(title: str, detail: str, verb: str, act: Callable[[], Awaitable[obje
             button(verb, go_ahead, kind="primary danger")
 
 
-def offer_actions(page: Page, run: Run, show: Callable[[Run], object]) -> None:
-    """`show` gets the run as a change left it."""
-    client, run_id = page.client, names.id_of(run)
+class Actions:
+    """Buttons are hidden, not rebuilt, so a click or the focus outlasts a change of the run."""
 
-    def action(change: Callable[[Run], Awaitable[Run]]) -> Callable[[], Awaitable[None]]:
-        async def act() -> None:
-            with page.body:
-                try:
-                    show(await change(run))
-                except errors.Error as error:
-                    ui.notify(str(error), type="negative")
+    def __init__(self, page: Page, on_change: Callable[[Run], object]) -> None:
+        self._page, self._on_change = page, on_change
+        self._run = Run()
+        with box("controls") as self._row:
+            self._deleted = text("This run is deleted.", "muted")
+            self._pause = button("", self._suspend_or_resume)
+            self._cancel = button("Cancel", self._ask_to_cancel, icon="stop")
+            self._rerun = button("Rerun", lambda: _ask_to_rerun(page, self._run), icon="replay")
+            self._delete = button("", self._delete_or_undo)
+        self._row.set_visibility(False)
 
-        return act
+    def show(self, run: Run) -> None:
+        self._run = run
+        is_deleted, is_suspended = run.HasField("delete_time"), run.run_phase == Run.SUSPENDED
+        is_live = not (names.is_finished(run) or is_deleted)
+        self._row.set_visibility(True)
+        self._deleted.set_visibility(is_deleted)
+        self._pause.set_visibility(is_live and (run.HasField("spec") or is_suspended))
+        self._cancel.set_visibility(is_live)
+        self._rerun.set_visibility(run.HasField("spec") and not is_deleted)
+        _dress(self._pause, *(_RESUME if is_suspended else _SUSPEND))
+        _dress(self._delete, *(_UNDO if is_deleted else _DELETE))
 
-    def cancel() -> None:
-        detail = "Its replicas are stopped, and it cannot be resumed."
-        confirm(f"Cancel {run_id}?", detail, "Cancel run", action(client.cancel))
+    async def _change(self, call: Callable[[Run], Awaitable[Run]]) -> None:
+        with self._page.body:
+            try:
+                self._on_change(await call(self._run))
+            except errors.Error as error:
+                ui.notify(str(error), type="negative")
 
-    def cancel_and_delete() -> None:
-        detail = "It is still live, so it will be cancelled. Undo brings back only its record."
-        force = action(lambda run: client.delete(run, force=True))
-        confirm(f"Delete {run_id}?", detail, "Cancel and delete", force)
+    async def _suspend_or_resume(self) -> None:
+        client = self._page.client
+        await self._change(
+            client.resume if self._run.run_phase == Run.SUSPENDED else client.suspend
+        )
 
-    if run.HasField("delete_time"):
-        text("This run is deleted.", "muted")
-        button("Undo", action(client.undelete), icon="undo", kind="primary")
-        return
-    is_live, is_managed = not names.is_finished(run), run.HasField("spec")
-    if run.run_phase == Run.SUSPENDED:
-        button("Resume", action(client.resume), icon="play_arrow", kind="primary")
-    elif is_live and is_managed:
-        button("Suspend", action(client.suspend), icon="pause")
-    if is_live:
-        button("Cancel", cancel, icon="stop")
-    if is_managed:
-        button("Rerun", lambda: _ask_to_rerun(page, run), icon="replay")
-    delete = cancel_and_delete if is_live else action(client.delete)
-    button("Delete", delete, icon="delete_outline", kind="danger")
+    def _ask_to_cancel(self) -> None:
+        confirm(
+            f"Cancel {names.id_of(self._run)}?",
+            "Its replicas are stopped, and it cannot be resumed.",
+            "Cancel run",
+            lambda: self._change(self._page.client.cancel),
+        )
+
+    async def _delete_or_undo(self) -> None:
+        client = self._page.client
+        if self._run.HasField("delete_time"):
+            await self._change(client.undelete)
+        elif names.is_finished(self._run):
+            await self._change(client.delete)
+        else:
+            confirm(
+                f"Delete {names.id_of(self._run)}?",
+                "It is still live, so it will be cancelled. Undo brings back only its record.",
+                "Cancel and delete",
+                lambda: self._change(lambda run: client.delete(run, force=True)),
+            )
+
+
+def _dress(worn: ui.button, label: str, icon: str, kind: str) -> None:
+    if worn.text != label:
+        worn.set_text(label)
+        worn.set_icon(icon)
+        worn.classes(kind, remove="primary danger")
 
 
 def _ask_to_rerun(page: Page, run: Run) -> None:

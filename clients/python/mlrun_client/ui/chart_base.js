@@ -1,9 +1,9 @@
 // What the charts share. A chart supplies `option(colour)`, where `colour` reads a CSS variable.
 
-export const formatNumber = (value) => {
+export const formatNumber = (value, digits = 5) => {
   const size = Math.abs(value);
   if (size && (size < 1e-3 || size >= 1e7)) return Number(value.toPrecision(3)).toExponential();
-  return String(Number(value.toPrecision(5)));
+  return String(Number(value.toPrecision(digits)));
 };
 
 // Tooltips are built as nodes, never as HTML, since they hold users' names.

@@ -11,6 +11,11 @@ COLOURS = 20
 """How many `--series-N` the style sheet has."""
 
 
+def preload() -> None:
+    """Fetch ECharts beside the page's other scripts, and not once a chart has been mounted."""
+    ui.add_head_html('<script>import("nicegui-echart"); import("chart_base")</script>')
+
+
 class LineChart(Component, component="line_chart.js", dependencies=["chart_base.js"]):
     """Points travel as a call of `draw`, so that a change of scale does not send them again."""
 

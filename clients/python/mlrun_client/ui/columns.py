@@ -43,7 +43,9 @@ def offered(runs: Sequence[Run]) -> list[str]:
     metrics = {_METRIC + key for run in runs for key in run.metrics.series}
     configs = {_CONFIG + key for run in runs for key in run.configs.user_configs}
     labels = {_LABEL + key for run in runs for key in run.labels}
-    return [path for kind in (metrics, configs, labels) for path in sorted(kind)[:_MOST_OFFERED]]
+    system = {path for path in metrics if path.startswith(_METRIC + SYSTEM_PREFIX)}
+    kinds = (metrics - system, configs, labels, system)
+    return [path for kind in kinds for path in sorted(kind)[:_MOST_OFFERED]]
 
 
 def suggested(runs: Sequence[Run]) -> list[str]:

@@ -11,7 +11,7 @@ from mlrun_client.cli.compare import Comparison, format_number
 from mlrun_client.cli.outcome import elapsed
 from mlrun_client.sweeps import Sweep, filter_literal
 from mlrun_client.ui import parallel
-from mlrun_client.ui.charts import COLOURS, ParallelChart
+from mlrun_client.ui.charts import COLOURS, ParallelChart, preload
 from mlrun_client.ui.curves import Curves
 from mlrun_client.ui.page import Page
 from mlrun_client.ui.table import Cell, Column, Table, name_cell, phase_cell
@@ -29,6 +29,7 @@ class ComparePage:
         self._run_set = page.get("run_set")
         self._drawn: list[Run] = []
         ui.page_title(f"{self._run_set or 'Compare'} · mlrun-service")
+        preload()
         with box("title-row"):
             ui.link("Runs", page.link("/")).classes("crumb")
             text(self._run_set or "Compare", tag="h1")
@@ -46,7 +47,7 @@ class ComparePage:
                         self._hint = text("", "muted")
                     self._parallel = ParallelChart()
                     self._parallel.give(axes=[], lines=[])
-        self._curves = Redrawn()
+        self._curves = Redrawn("comparison")
         self._load()
 
     def _load(self) -> None:
@@ -80,7 +81,7 @@ class ComparePage:
         axes, lines = parallel.plot(page, sweep)
         self._parallel.give(axes=axes, lines=lines)
         self._hint.set_text(
-            "drag along an axis to filter" if lines else "No run has a result to rank by yet."
+            "drag along an axis to pick lines" if lines else "No run has a result to rank by yet."
         )
         best = f" · best: {names.id_of(sweep.best)}" if sweep.best else ""
         self._summary.set_text(_summary(sweep.runs) + best)

@@ -110,7 +110,7 @@ class Curves:
         if (options, self._shown) != (self._chooser.options, self._chooser.value):
             self._chooser.set_options(options, value=self._shown)
         self._hint.set_text(
-            f"{len(self._shown)} of {len(logged):,} metrics · drag across a chart to zoom"
+            f"{len(self._shown)} of {len(logged):,} · drag across a chart to zoom"
             if self._shown
             else "None yet. A run records one by printing: mlrun-metric loss=0.31"
         )

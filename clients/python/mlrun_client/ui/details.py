@@ -8,6 +8,7 @@ from nicegui import ui
 
 from mlrun_api.v1.diagnostics_pb2 import MonitoredEvent
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
+from mlrun_api.v1.status_pb2 import Attempt, Replica
 from mlrun_client.cli.get import attempt_row, facts, local_time, replica_row
 from mlrun_client.cli.outcome import elapsed
 from mlrun_client.cli.output import as_dict, printable_lines
@@ -15,7 +16,8 @@ from mlrun_client.progress import format_bytes
 from mlrun_client.ui.jobs import Jobs
 from mlrun_client.ui.page import Page, url
 from mlrun_client.ui.table import Cell, Column, Table
-from mlrun_client.ui.widgets import Notice, card, search_box, text
+from mlrun_client.ui.timeline import attempt_tone, in_words, outcome_of, replica_tone
+from mlrun_client.ui.widgets import Notice, box, card, search_box, text
 
 _MOST_ROWS = 1000
 _KEY: Column = {"title": "Key", "kind": "key"}
@@ -32,21 +34,40 @@ def _keep(jobs: Jobs, refresh: Callable[[], Awaitable[None]]) -> None:
     jobs.every(1, refresh, Notice().say)
 
 
-def attempts(_: Page, jobs: Jobs, run: Callable[[], Run]) -> None:
+def attempts(page: Page, jobs: Jobs, run: Callable[[], Run]) -> None:
     attempts, replicas = _table("Attempts"), _table("Replicas")
+    raised: dict[int, str] = {}
 
     async def refresh() -> None:
         latest_first = run().status.attempts[::-1]
-        attempts.fill(["Attempt", "Outcome", "Took", _DETAIL], map(attempt_row, latest_first))
-        rows = [[str(at.number), *replica_row(each)] for at in latest_first for each in at.replicas]
+        # Explaining reads logs, so it is done once for each attempt that another has followed.
+        if earlier := {each.number: "" for each in latest_first[1:] if each.number not in raised}:
+            explained = (await page.client.explain(run())).earlier_attempts
+            raised.update(earlier | {each.number: each.error for each in explained})
+        rows = [_attempt_row(each, raised.get(each.number, "")) for each in latest_first]
+        attempts.fill(["Attempt", "Outcome", "Took", _DETAIL], rows)
+        rows = [_replica_row(at.number, each) for at in latest_first for each in at.replicas]
         headings = ["Attempt", "Replica", "State", "Exit", "Took", "Host", "Workload"]
         replicas.fill([*headings, _DETAIL], rows[:_MOST_ROWS])
 
     _keep(jobs, refresh)
 
 
+def _attempt_row(attempt: Attempt, error: str) -> list[Cell | str]:
+    number, _, took, _ = attempt_row(attempt)
+    outcome: Cell = {"text": outcome_of(attempt).capitalize(), "tone": attempt_tone(attempt)}
+    return [number, outcome, took, f"{attempt.message} {error}".strip()]
+
+
+def _replica_row(attempt: int, replica: Replica) -> list[Cell | str]:
+    name, state, *rest, _ = replica_row(replica)
+    shown: Cell = {"text": in_words(state).capitalize(), "tone": replica_tone(replica)}
+    return [str(attempt), name, shown, *rest, replica.message]
+
+
 def configs(_: Page, jobs: Jobs, run: Callable[[], Run]) -> None:
-    tables = [_table(title) for title in ("User configs", "Software", "Hardware", "Annotations")]
+    with box("halves"):
+        tables = [*map(_table, ("User configs", "Software", "Hardware", "Annotations"))]
 
     async def refresh() -> None:
         found = run().configs

@@ -1,6 +1,7 @@
-// "/" goes to the page's search box, and j and k walk the rows of its table.
+// "/" goes to the page's search box and Escape leaves it. j and k walk the rows of its table.
 addEventListener("keydown", (event) => {
   const isTyping = event.target.matches("textarea, input:not([type=checkbox])");
+  if (event.key === "Escape" && event.target.matches(".search input")) event.target.blur();
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
   const row = event.target.closest("tbody tr");
   if (event.key === "/") {

@@ -23,13 +23,22 @@ export default {
   mixins: [chartBase],
   props: ["name", "latest", "smoothing", "log"],
   emits: ["zoom"],
-  data: () => ({ drawn: 0, points: 0 }),
-  watch: { smoothing: "paint", log: "paint" },
+  data: () => ({ drawn: 0, points: 0, singled: null }),
+  watch: { smoothing: "paint", log: "paint", singled: "paint" },
+  mounted() {
+    addEventListener("single-out", this.singleOut);
+  },
+  beforeUnmount() {
+    removeEventListener("single-out", this.singleOut);
+  },
   methods: {
     // A curve has a name, a colour, steps and values; a mark has a step, a label and a tone.
     draw(curves, marks) {
       Object.assign(this, { curves, marks });
       this.paint();
+    },
+    singleOut({ detail }) {
+      this.singled = detail;
     },
     listen(chart) {
       chart.on("brushEnd", ({ areas }) => {
@@ -58,7 +67,11 @@ export default {
     },
     option(colour) {
       if (!this.curves) return null;
-      const line = (curve, values, opacity) => {
+      // A line of one pixel is drawn several times faster than a wider one.
+      const usualWidth = this.curves.length > 6 ? 1 : 1.6;
+      const line = (curve, values, strength) => {
+        const isSingled = curve.colour === this.singled;
+        const opacity = isSingled || this.singled === null ? strength : strength / 5;
         const shown = values.map((value) => (this.log && value <= 0 ? null : value));
         const color = colour(`series-${curve.colour}`);
         return {
@@ -69,7 +82,8 @@ export default {
           symbolSize: 5,
           silent: true,
           emphasis: { disabled: true },
-          lineStyle: { color, opacity, width: this.curves.length > 6 ? 1.25 : 1.6 },
+          z: isSingled ? 4 : 3,
+          lineStyle: { color, opacity, width: isSingled ? 2 : usualWidth },
           itemStyle: { color, opacity },
         };
       };
@@ -110,11 +124,14 @@ export default {
         yAxis: {
           type: this.log ? "log" : "value",
           scale: true,
+          // Whole decades would leave much of the chart empty.
+          min: this.log ? "dataMin" : null,
+          max: this.log ? "dataMax" : null,
           splitNumber: 4,
           axisTick: { show: false },
           axisLine: { show: false },
           splitLine: { lineStyle: { color: colour("faint-line") } },
-          axisLabel: { ...axisLabel, formatter: formatNumber },
+          axisLabel: { ...axisLabel, formatter: (value) => formatNumber(value, this.log ? 3 : 5) },
         },
       };
     },

@@ -77,12 +77,12 @@ def _line(painter: Painter, replica: str, text: str) -> object:
 
 
 class LogPanel:
-    def __init__(self, page: Page, jobs: Jobs, run: Callable[[], Run], classes: str = "") -> None:
+    def __init__(self, page: Page, jobs: Jobs, run: Callable[[], Run]) -> None:
         self._page, self._run = page, run
         self._jobs = jobs.child()
         self._size = _TAILS[0]
         self._replicas = {page.get("replica")}
-        with card("Logs", classes) as head:
+        with card("Logs", "logs") as head:
             with head:
                 ui.space()
                 search_box("Search the log", page.get("search"), lambda to: self._ask(search=to))

@@ -27,6 +27,15 @@ function row([replica, colour, pieces], search) {
 export default {
   emits: ["earlier"],
   data: () => ({ size: 0, count: null, search: "", canGrow: false, isFollowing: true }),
+  mounted() {
+    // Charts that arrive later take some of its height.
+    const { scroller } = this.$refs;
+    this.resizing = new ResizeObserver(() => this.isFollowing && scroller.scrollTo(0, scroller.scrollHeight));
+    this.resizing.observe(scroller);
+  },
+  beforeUnmount() {
+    this.resizing.disconnect();
+  },
   methods: {
     reset(size, search, canGrow, keepsPlace) {
       this.linesBelow = keepsPlace ? this.count : 0;

@@ -26,6 +26,10 @@ def url(path: str, /, **query: Value) -> str:
     return f"{path}?{urlencode(given, doseq=True, safe='/,')}" if given else path
 
 
+def project_of_run(run_name: str) -> str:
+    return project_of(run_name.rpartition("/machineLearningRuns/")[0])
+
+
 def project_of(parent: str) -> str:
     """The shortest text that `--project` takes for this parent."""
     project = parent.removeprefix("projects/").partition("/")[0]
@@ -45,7 +49,7 @@ class Page:
         ui.dark_mode({"dark": True, "light": False}.get(request.cookies.get(_THEME_COOKIE, "")))
         self._top_bar()
         self._banner = Notice("warn banner")
-        self.body = box("page", "main")
+        self.body = box("page")
         self.jobs.every(1, self._probe, lambda _: None)
 
     def get(self, key: str) -> str:
@@ -66,8 +70,7 @@ class Page:
 
     def link_beside(self, run_name: str, path: str, /, **query: Value) -> str:
         """A link within the run's own project, which differs from the page's in a list of all."""
-        project = project_of(run_name.rpartition("/machineLearningRuns/")[0])
-        return url(path, **query, project=self._in_links(project))
+        return url(path, **query, project=self._in_links(project_of_run(run_name)))
 
     def link_to_run(self, run_name: str) -> str:
         return self.link_beside(run_name, f"/runs/{quote(names.id_of(run_name), safe='')}")

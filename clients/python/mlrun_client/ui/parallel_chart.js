@@ -29,7 +29,7 @@ export default {
           nameTextStyle: { color: colour("text"), fontWeight: 600 },
           axisLine: { lineStyle: { color: colour("muted") } },
           axisTick: { show: false },
-          axisLabel: { ...label, ...(choices ? {} : { formatter: formatNumber }) },
+          axisLabel: { ...label, ...(choices ? {} : { formatter: (value) => formatNumber(value) }) },
           areaSelectStyle: { color: colour("accent"), borderWidth: 0, width: 14 },
         })),
         tooltip: {

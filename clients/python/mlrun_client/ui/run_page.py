@@ -11,7 +11,7 @@ from mlrun_client.cli.get import local_time
 from mlrun_client.cli.outcome import elapsed, phase_of
 from mlrun_client.cli.output import shorten
 from mlrun_client.ui import details
-from mlrun_client.ui.actions import offer_actions
+from mlrun_client.ui.actions import Actions
 from mlrun_client.ui.cause import Cause
 from mlrun_client.ui.curves import Curves
 from mlrun_client.ui.jobs import Jobs
@@ -32,7 +32,7 @@ def _overview(page: Page, jobs: Jobs, run: Latest) -> None:
 
 _TABS: dict[str, Callable[[Page, Jobs, Latest], object]] = {
     "overview": _overview,
-    "logs": lambda page, jobs, run: LogPanel(page, jobs, run, "tall"),
+    "logs": LogPanel,
     "attempts": details.attempts,
     "configs": details.configs,
     "spec": details.spec,
@@ -54,10 +54,14 @@ class RunPage:
                 ui.link("Runs", page.link("/")).classes("crumb")
                 text(run_id, tag="h1")
                 self._state = Redrawn("controls state")
-                self._actions = Redrawn("controls")
+                self._actions = Actions(page, self._show_change)
             with box("controls facts"):
                 self._duration = text("")
                 self._facts = Redrawn("contents")
+                with box("controls labels"):
+                    self._labels = Redrawn("contents")
+                    self._edit = button("Edit labels", self._edit_labels, icon="edit", kind="quiet")
+                    self._edit.set_visibility(False)
         self._problem = Notice()
         self._cause = Cause(page)
         self._timeline = Timeline()
@@ -79,11 +83,14 @@ class RunPage:
     def _show(self, run: Run) -> None:
         self._run = run
         self._state.show((run.run_phase, run.display_name), self._draw_state)
-        self._actions.show(run.etag, lambda: offer_actions(self._page, run, self._show_change))
+        self._actions.show(run)
         took = elapsed(run.start_time, run.end_time)
-        verb = "Took" if names.is_finished(run) else "Started"
-        self._duration.set_text(took and f"{verb} {took}{'' if verb == 'Took' else ' ago'}")
-        self._facts.show(run.etag, self._draw_facts)
+        duration = f"Took {took}" if names.is_finished(run) else f"Started {took} ago"
+        self._duration.set_text(took and duration)
+        self._facts.show((run.uid, run.run_set, [*run.spec.command]), self._draw_facts)
+        labels = chips(run.labels)
+        self._labels.show(labels, lambda: [text(label, "chip", "span") for label in labels])
+        self._edit.set_visibility(True)
         self._timeline.show(run)
         self._tabs.show(run.uid, self._draw_tabs)
 
@@ -102,15 +109,9 @@ class RunPage:
             ui.link(f"Run set {shorten(run.run_set, 60)}", sweep)
         if run.rerun_of:
             ui.link(f"Rerun of {names.id_of(run.rerun_of)}", page.link_to_run(run.rerun_of))
-        with box("controls labels"):
-            for chip in chips(run.labels):
-                text(chip, "chip", "span")
-            button(
-                "Edit labels",
-                lambda: edit_labels(page, self._run, self._show_change),
-                icon="edit",
-                kind="quiet",
-            )
+
+    def _edit_labels(self) -> None:
+        edit_labels(self._page, self._run, self._show_change)
 
     def _draw_tabs(self) -> None:
         def open_tab(name: str) -> None:
@@ -124,9 +125,10 @@ class RunPage:
             open_tab(name)
 
         first = self._page.get("tab") if self._page.get("tab") in _TABS else "overview"
-        with ui.tabs(value=first, on_change=lambda event: switch(str(event.value))) as tabs:
-            tabs.props("dense no-caps align=left").classes("tabs")
+        with ui.tabs().props("dense no-caps align=left").classes("tabs") as tabs:
             for name in _TABS:
                 ui.tab(name, name.capitalize()).props(":ripple=false")
+        tabs.set_value(first)
+        tabs.on_value_change(lambda event: switch(str(event.value)))
         content = box("stack")
         open_tab(first)

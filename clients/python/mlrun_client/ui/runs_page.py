@@ -12,12 +12,13 @@ from mlrun_client.cli.outcome import elapsed
 from mlrun_client.cli.output import shorten
 from mlrun_client.ui import columns
 from mlrun_client.ui.actions import confirm
-from mlrun_client.ui.page import Page, Value
+from mlrun_client.ui.page import Page, Value, project_of_run
 from mlrun_client.ui.table import Cell, Column, Table, chips, name_cell, phase_cell
 from mlrun_client.ui.widgets import Notice, Redrawn, box, button, search_box, text
 
 _PAGE_SIZE = 50
 _USUAL_ORDER = "create_time desc"
+_KEYS = {"/": "filter", "j": "down", "k": "up", "x": "select", "Enter": "open"}
 _SHOWN = {
     "": ("All", ""),
     "live": ("Live", "state = STATE_ACTIVE"),
@@ -48,9 +49,12 @@ class RunsPage:
             self._table.on("sort", lambda event: self._sort(event.args))
             self._table.on("pick", lambda event: self._pick(event.args["ids"]))
             self._nothing = Redrawn()
-        with box("controls pager") as self._pager:
-            self._previous = button("Previous", self._go_back, icon="chevron_left")
-            self._next = button("Next", self._go_on).props("icon-right=chevron_right")
+        with box("controls"):
+            _list_keys()
+            ui.space()
+            with box("controls") as self._pager:
+                self._previous = button("Previous", self._go_back, icon="chevron_left")
+                self._next = button("Next", self._go_on).props("icon-right=chevron_right")
         self._pager.set_visibility(False)
         self._load()
 
@@ -150,6 +154,7 @@ class RunsPage:
             self._chooser.set_options(options, value=paths)
         headings: list[Column] = [
             {"title": "Run", "order": "run_id", "kind": "name"},
+            *([Column(title="Project")] if self._page.project == "-" else []),
             {"title": "Phase", "order": "run_phase"},
             {"title": "Created", "order": "create_time", "kind": "number"},
             {"title": "Duration", "kind": "number"},
@@ -168,6 +173,7 @@ class RunsPage:
         sweep = self._page.link_beside(run.name, "/compare", run_set=run.run_set)
         return [
             name_cell(self._page, run),
+            *([project_of_run(run.name)] if self._page.project == "-" else []),
             phase_cell(run),
             {"text": f"{elapsed(run.create_time)} ago", "hint": local_time(run.create_time)},
             elapsed(run.start_time, run.end_time),
@@ -188,14 +194,17 @@ class RunsPage:
                 text(f"mlrunctl run{flag} -- python train.py", "command", "code")
 
     def _pick(self, picked: list[str]) -> None:
-        self._selection.show(picked, lambda: picked and self._offer_actions(picked))
+        self._selection.show(picked, lambda: self._offer_actions(picked))
 
     def _unpick(self) -> None:
         self._table.run_method("untick")
         self._pick([])
 
     def _offer_actions(self, picked: list[str]) -> None:
+        if not picked:
+            return
         client = self._page.client
+        listed = shorten(", ".join(map(names.id_of, picked)), 600)
         prefix = f"{client.connection.parent}/machineLearningRuns/"
         comparison = self._page.link("/compare", run=[name.removeprefix(prefix) for name in picked])
         text(f"{len(picked)} selected", "muted")
@@ -207,7 +216,7 @@ class RunsPage:
             "Cancel runs",
             lambda: confirm(
                 f"Cancel {_counted(picked)}?",
-                f"{shorten(', '.join(map(names.id_of, picked)), 600)} cannot be resumed afterwards.",
+                f"{listed} cannot be resumed afterwards.",
                 "Cancel runs",
                 lambda: self._change_each(client.cancel, picked),
             ),
@@ -246,6 +255,13 @@ class RunsPage:
             self._unpick()
             self._load()
         return changed
+
+
+def _list_keys() -> None:
+    with box("keys"):
+        for key, meaning in _KEYS.items():
+            text(key, tag="kbd")
+            text(meaning, tag="span")
 
 
 def _counted(run_names: list[str]) -> str:

@@ -11,6 +11,11 @@ export default {
     untick() {
       this.ticked = [];
     },
+    // The charts bring forward the curve that has this row's swatch.
+    singleOut(row) {
+      const detail = row?.cells.find((cell) => "swatch" in cell)?.swatch ?? null;
+      dispatchEvent(new CustomEvent("single-out", { detail }));
+    },
     tick(rows, isOn) {
       const ids = rows.map((row) => row.id);
       this.ticked = this.ticked.filter((id) => !ids.includes(id)).concat(isOn ? ids : []);
@@ -31,7 +36,8 @@ export default {
             <template v-else>{{ column.title }}</template>
           </th>
         </tr></thead>
-        <tbody><tr v-for="row in rows" :key="row.id" :class="{ ticked: ticked.includes(row.id) }">
+        <tbody @mouseleave="singleOut()" @focusout="singleOut()"><tr v-for="row in rows" :key="row.id"
+          :class="{ ticked: ticked.includes(row.id) }" @mouseenter="singleOut(row)" @focusin="singleOut(row)">
           <td v-if="pickable" class="pick">
             <input type="checkbox" :aria-label="'Select ' + row.cells[0].text"
               :checked="ticked.includes(row.id)" @change="tick([row], $event.target.checked)">

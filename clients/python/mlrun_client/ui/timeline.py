@@ -58,22 +58,33 @@ class Timeline(Component, component="timeline.js"):
         lanes: dict[str, list[object]] = {name: [] for name in ["Attempts", *shown]}
         for attempt in attempts:
             end, row = _seconds(attempt.end_time, now), attempt_row(attempt)
-            tone = _ATTEMPT_TONES.get(attempt.outcome, "bad")
-            title = f"{attempt.number} · {_in_words(row[1]) or 'under way'}"
+            title, tone = f"{attempt.number} · {outcome_of(attempt)}", attempt_tone(attempt)
             lanes["Attempts"].append(bar(attempt.launch_time, end, tone, title, row))
             for replica in attempt.replicas:
                 if replica.name in lanes and replica.start_time.seconds:
                     until, row = _seconds(replica.end_time, end), replica_row(replica)
                     has_exited = replica.cause == Replica.EXITED
-                    title = f"exit {replica.exit_code}" if has_exited else _in_words(row[1])
-                    is_good = has_exited and not replica.exit_code
-                    tone = "good" if is_good else _REPLICA_TONES.get(replica.cause, "bad")
+                    title = f"exit {replica.exit_code}" if has_exited else in_words(row[1])
+                    tone = replica_tone(replica)
                     lanes[replica.name].append(bar(replica.start_time, until, tone, title, row))
         self.give(
             lanes=[{"name": name, "bars": bars} for name, bars in lanes.items()],
             ticks=[format_duration(length * tick / _TICKS) for tick in range(_TICKS + 1)],
             more=more,
         )
+
+
+def outcome_of(attempt: Attempt) -> str:
+    return in_words(Attempt.Outcome.Name(attempt.outcome)) if attempt.outcome else "under way"
+
+
+def attempt_tone(attempt: Attempt) -> str:
+    return _ATTEMPT_TONES.get(attempt.outcome, "bad")
+
+
+def replica_tone(replica: Replica) -> str:
+    is_good = replica.cause == Replica.EXITED and not replica.exit_code
+    return "good" if is_good else _REPLICA_TONES.get(replica.cause, "bad")
 
 
 def _chosen_replicas(attempts: list[Attempt]) -> tuple[list[str], int]:
@@ -88,5 +99,5 @@ def _seconds(moment: Timestamp, unset: float) -> float:
     return moment.ToNanoseconds() / 1e9 if moment.seconds else unset
 
 
-def _in_words(constant: str) -> str:
+def in_words(constant: str) -> str:
     return constant.replace("_", " ").lower()
