@@ -148,7 +148,7 @@ async def assemble(
     stack.push_async_callback(reconciler.stop)
 
     heartbeats = Heartbeats(store)
-    await store.follow(heartbeats.on_run)
+    await store.follow(heartbeats.on_run, tracked_too=True)
     in_background(heartbeats.watch())
     janitor = Janitor(
         runs_db,

@@ -1,6 +1,7 @@
 """The `mlrun-service` command."""
 
 import contextlib
+import gc
 import os
 import resource
 from collections.abc import Callable, Iterator
@@ -176,10 +177,14 @@ def main(context: click.Context, /, log_format: str, log_level: str, **options: 
         return
     # gRPC reads it at import. Its fork handlers break child processes under load.
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    # What the imports make lasts, so looking for garbage in it would only slow the start.
+    gc.disable()
     import uvloop
 
     from mlrun_service.server import serve
 
+    gc.freeze()
+    gc.enable()
     configure_logging(log_format, log_level)
     _allow_more_open_files()
     with _refusals_shown():

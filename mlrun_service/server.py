@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import errno
 import functools
-import gc
 import logging
 import signal
 from pathlib import Path
@@ -36,8 +35,6 @@ async def serve(settings: Settings) -> None:
     stopping = asyncio.Event()
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(signal_number, stopping.set)
-    # What the imports made lasts, so the collector need not look at it again.
-    gc.freeze()
     vitals = Vitals()
     async with contextlib.AsyncExitStack() as stack:
         data_dir = stack.enter_context(own_data_dir(settings))

@@ -16,7 +16,7 @@ class PhaseLog:
 
     async def start(self, store: RunStore) -> None:
         if _log.isEnabledFor(logging.INFO):
-            await store.follow(self._on_run)
+            await store.follow(self._on_run, tracked_too=True)
             self._started = True
 
     def _on_run(self, run: Run) -> None:

@@ -1,7 +1,6 @@
 """Filtered, ordered pages of runs. Pages follow sort values, never offsets."""
 
 import bisect
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,37 +9,24 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from mlrun_service.runs import limits
-from mlrun_service.runs.filters import AllOf, AnyOf, Compare, Condition, Like, Not, Present
+from mlrun_service.runs.filters import Compare, Condition
 from mlrun_service.runs.names import Parent
-from mlrun_service.runs.query_fields import Field, Kind
+from mlrun_service.runs.query_fields import Field
 from mlrun_service.store.database import Database
+from mlrun_service.store.run_conditions import (
+    Expression,
+    Lead,
+    as_lead,
+    choose_lead,
+    column_of,
+    conjuncts,
+    latest_values,
+    to_sql,
+)
 from mlrun_service.store.run_tables import run_attributes, run_bodies, runs, under
-from mlrun_service.store.sql import Query, Row, among, as_list, matches
+from mlrun_service.store.sql import Query, Row, among, as_list
 
-_Expression = sa.ColumnElement[Any]
-_Leaf = Compare | Like | Present
-
-_OPERATORS = {
-    "=": operator.eq,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-_NAME = (
-    "projects/"
-    + runs.c.project
-    + "/locations/"
-    + runs.c.location
-    + "/machineLearningRuns/"
-    + runs.c.run_id
-)
-_SAMPLE = Query(
-    sa.select(run_attributes.c.number)
-    .where(run_attributes.c.attribute == sa.bindparam("attribute"))
-    .order_by(run_attributes.c.run.desc())
-    .limit(500)
-)
+_SAMPLE = Query(latest_values(sa.bindparam("attribute")))
 _BEST_OF_SAMPLE = 15
 _BODIES = Query(
     sa.select(run_bodies.c.key, run_bodies.c.body).where(among(run_bodies.c.key, "keys"))
@@ -83,13 +69,14 @@ class RunList:
     ) -> None:
         self._database = database
         self._order = order
-        self._terms = _conjuncts(condition)
+        self._terms = conjuncts(condition)
         self._scope = under(runs, *parent)
         if not show_deleted:
             self._scope.append(runs.c.delete_time.is_(None))
 
     async def count(self) -> int:
-        source, _, where = self._plan(None)
+        lead = await choose_lead(self._database, self._terms, needs_rarity=False)
+        source, _, where = self._plan(lead)
         query = sa.select(sa.func.count()).select_from(source).where(*where)
         [(count,)] = await self._database.scan(Query(query)())
         return int(count)
@@ -97,18 +84,21 @@ class RunList:
     async def page(self, size: int, after: Sequence[Any] | None) -> Page:
         # If the few best values fill the page, no other run can be on it.
         best = await self._best_values(after)
-        rows = await self._sort_values(size + 1, after, best) if best else []
+        lead = await choose_lead(self._database, self._terms, needs_rarity=bool(best))
+        rows = []
+        if best and not (lead and lead.is_rare):
+            rows = await self._sort_values(size + 1, after, as_lead(best))
         if len(rows) <= size:
-            rows = await self._sort_values(size + 1, after, None)
+            rows = await self._sort_values(size + 1, after, lead)
         keys = await self._fitting([row[-1] for row in rows[:size]])
         bodies: dict[int, bytes] = dict(await self._database.scan(_BODIES(keys=as_list(keys))))
         last = list(rows[len(keys) - 1]) if len(rows) > len(keys) else None
         return Page([bodies[key] for key in keys if key in bodies], last)
 
     async def _sort_values(
-        self, count: int, after: Sequence[Any] | None, only: Compare | None
+        self, count: int, after: Sequence[Any] | None, lead: Lead | None
     ) -> list[Row]:
-        source, key, where = self._plan(only)
+        source, key, where = self._plan(lead)
         source, sort = self._sort(source, key)
         query = (
             sa.select(*(column for column, _ in sort))
@@ -126,25 +116,21 @@ class RunList:
         field, descending = self._order[0]
         sign = -1 if descending else 1
         rows = await self._database.scan(_SAMPLE(attribute=field.name))
-        sample = sorted(sign * number for (number,) in rows if number is not None)
+        sample = sorted(sign * number for number, _ in rows if number is not None)
         index = _BEST_OF_SAMPLE + (bisect.bisect_right(sample, sign * after[0]) if after else 0)
         if index >= len(sample):
             return None
         return Compare(field, ">=" if descending else "<=", float(sign * sample[index]))
 
-    def _plan(self, only: Compare | None) -> tuple[sa.FromClause, _Expression, list[_Expression]]:
+    def _plan(self, lead: Lead | None) -> tuple[sa.FromClause, Expression, list[Expression]]:
         """The tables to read, the run's key in them, and the conditions."""
-        leaves = [
-            each for each in self._terms if isinstance(each, _Leaf) and each.field.is_attribute
-        ]
-        first = only or min(leaves, key=_likely_breadth, default=None)
-        where = [*self._scope, *(_to_sql(term) for term in self._terms if term is not first)]
-        if first is None:
+        others = (term for term in self._terms if not (lead and term is lead.term))
+        where = [*self._scope, *map(to_sql, others)]
+        if not lead:
             return runs, runs.c.key, where
-        # Passing over one attribute's dense range is far quicker than probing it for every run.
-        driver = run_attributes.alias()
-        source = _JoinInOrder(driver, runs, driver.c.run == runs.c.key)
-        return source, driver.c.run, [_on_attribute(first, driver), *where]
+        found, conditions = lead.rows()
+        source = _JoinInOrder(found, runs, found.c.run == runs.c.key)
+        return source, found.c.run, [*conditions, *where]
 
     async def _fitting(self, keys: list[int]) -> list[int]:
         """As many of the runs as fit in one message, and at least one."""
@@ -157,10 +143,10 @@ class RunList:
         return keys
 
     def _sort(
-        self, source: sa.FromClause, key: _Expression
-    ) -> tuple[sa.FromClause, list[tuple[_Expression, bool]]]:
+        self, source: sa.FromClause, key: Expression
+    ) -> tuple[sa.FromClause, list[tuple[Expression, bool]]]:
         """The columns to sort by, ending in the run's key, and the tables that have them."""
-        sort: list[tuple[_Expression, bool]] = []
+        sort: list[tuple[Expression, bool]] = []
         for field, descending in self._order:
             if field.name == "create_time":
                 # Keys are in the order of creation, and nothing after them can matter.
@@ -172,72 +158,20 @@ class RunList:
                 )
                 sort += [(values.c.number, descending), (values.c.text, descending)]
             else:
-                sort.append((_column(field), descending))
+                sort.append((column_of(field), descending))
         return source, [*sort, (key, True)]
 
 
-def _conjuncts(condition: Condition) -> list[Condition]:
-    if isinstance(condition, AllOf):
-        return [term for operand in condition.operands for term in _conjuncts(operand)]
-    return [condition]
-
-
-def _likely_breadth(leaf: _Leaf) -> int:
-    if isinstance(leaf, Present):
-        return 2
-    return 0 if isinstance(leaf, Compare) and leaf.operator == "=" else 1
-
-
-def _to_sql(condition: Condition) -> _Expression:
-    match condition:
-        case AllOf(operands):
-            return sa.and_(*map(_to_sql, operands))
-        case AnyOf(operands):
-            return sa.or_(*map(_to_sql, operands))
-        case Not(operand):
-            return sa.not_(_to_sql(operand))
-    if condition.field.is_attribute:
-        values = run_attributes.alias()
-        return sa.exists().where(values.c.run == runs.c.key, _on_attribute(condition, values))
-    column = _column(condition.field)
-    if condition.field.kind is Kind.TIME:
-        # Never NULL, which NOT would leave NULL.
-        present = column.is_not(None)
-        return present if isinstance(condition, Present) else present & _test(condition, column)
-    if isinstance(condition, Present):
-        return column != (0 if condition.field.kind is Kind.ENUM else "")
-    return _test(condition, column)
-
-
-def _on_attribute(leaf: _Leaf, values: sa.FromClause) -> _Expression:
-    named = values.c.attribute == leaf.field.name
-    if isinstance(leaf, Present):
-        return named
-    numeric = isinstance(leaf, Compare) and isinstance(leaf.value, float)
-    return named & _test(leaf, values.c.number if numeric else values.c.text)
-
-
-def _test(leaf: Compare | Like, column: _Expression) -> _Expression:
-    if isinstance(leaf, Compare):
-        test: _Expression = _OPERATORS[leaf.operator](column, leaf.value)
-        return test
-    return matches(column, leaf.pieces)
-
-
-def _column(field: Field) -> _Expression:
-    return _NAME.self_group() if field.name == "name" else runs.c[field.name]
-
-
-def _directed(column: _Expression, descending: bool) -> _Expression:
+def _directed(column: Expression, descending: bool) -> Expression:
     directed = column.desc() if descending else column.asc()
     # The key is never NULL, and saying so would keep SQLite from walking it in order.
     return directed if getattr(column, "primary_key", False) else directed.nulls_last()
 
 
-def _beyond(sort: list[tuple[_Expression, bool]], after: Sequence[Any]) -> _Expression:
+def _beyond(sort: list[tuple[Expression, bool]], after: Sequence[Any]) -> Expression:
     """The rows that sort after the one with these values."""
     (key, descending), last = sort[-1], after[-1]
-    beyond: _Expression = key < last if descending else key > last
+    beyond: Expression = key < last if descending else key > last
     for (column, descending), value in zip(sort[-2::-1], after[-2::-1], strict=True):
         if value is None:
             beyond = column.is_(None) & beyond

@@ -9,11 +9,19 @@ import sqlalchemy as sa
 from mlrun_api.v1 import runs_pb2
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
 from mlrun_service.runs.access import SERVICE
+from mlrun_service.runs.attributes import FRAMEWORK
 from mlrun_service.runs.names import RunName
 from mlrun_service.store.database import Database
 from mlrun_service.store.group_commit import GroupCommit
 from mlrun_service.store.run_batch import Record, RunBatch, StoredRun, not_found
-from mlrun_service.store.run_tables import installation, purges, run_bodies, run_events, runs
+from mlrun_service.store.run_tables import (
+    installation,
+    purges,
+    run_attributes,
+    run_bodies,
+    run_events,
+    runs,
+)
 from mlrun_service.store.sql import Query, among, as_list
 from mlrun_service.store.wakeups import Wakeups
 
@@ -33,17 +41,23 @@ _LOAD = Query(
         run_bodies.select().where(among(run_bodies.c.request, "requests")),
     )
 )
-_LIVE = Query(
-    sa.select(run_bodies.c.key, run_bodies.c.body)
-    .where(
-        run_bodies.c.key.in_(
-            sa.select(runs.c.key)
-            .where(runs.c.state == runs_pb2.STATE_ACTIVE, runs.c.key > sa.bindparam("after"))
-            .order_by(runs.c.key)
-            .limit(1000)
-        )
+
+
+def _live_runs(key: sa.ColumnElement[int], *conditions: sa.ColumnElement[bool]) -> Query:
+    is_live = runs.c.state == runs_pb2.STATE_ACTIVE
+    keys = sa.select(key).where(*conditions, is_live, key > sa.bindparam("after"))
+    return Query(
+        sa.select(run_bodies.c.key, run_bodies.c.body)
+        .where(run_bodies.c.key.in_(keys.order_by(key).limit(1000)))
+        .order_by(run_bodies.c.key)
     )
-    .order_by(run_bodies.c.key)
+
+
+_LIVE = _live_runs(runs.c.key)
+_LIVE_AND_MANAGED = _live_runs(
+    run_attributes.c.run,
+    run_attributes.c.attribute == FRAMEWORK,
+    run_attributes.c.run == runs.c.key,
 )
 _PURGES = Query(purges.select())
 _FINISH_PURGE = Query(purges.delete().where(purges.c.uid == sa.bindparam("uid")))
@@ -75,13 +89,13 @@ class RunStore:
     async def drain(self) -> None:
         await self._commits.drain()
 
-    async def follow(self, listener: Callable[[Run], None]) -> None:
-        """Give `listener` each live run, oldest first, and then the run of each event.
+    async def follow(self, listener: Callable[[Run], None], *, tracked_too: bool = False) -> None:
+        """Give `listener` each live managed run, oldest first, and then the run of each event.
 
         Call it before the service takes calls. The listener must not keep or edit the message.
         """
-        after = 0
-        while rows := await self._database.scan(_LIVE(after=after)):
+        after, live = 0, _LIVE if tracked_too else _LIVE_AND_MANAGED
+        while rows := await self._database.scan(live(after=after)):
             for _, body in rows:
                 listener(Run.FromString(body))
             after = rows[-1][0]

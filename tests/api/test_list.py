@@ -77,6 +77,9 @@ def ids(service, parent, **fields):
         ("NOT configs.user_configs.lr < 1", "fedc"),
         ("labels.team = vision AND run_set = s OR run_phase = FAILED", "c"),
         ("(labels.team = vision AND run_set = s) OR run_phase = FAILED", "cb"),
+        ("labels.team = speech OR labels.team = Vision", "db"),
+        ("labels.team = vision OR configs.user_configs.lr < 1 OR labels.v:*", "cba"),
+        ("labels.team:* (labels.v = 1.1 OR configs.user_configs.lr = 10)", "cb"),
         ("labels.team = vision configs.user_configs.lr < 1", "a"),
         ("state = STATE_FAILED OR state = COMPLETED", "eb"),
         ("orchestrator = ORCHESTRATOR_GKE", "d"),
@@ -182,6 +185,32 @@ def test_many_runs_page_in_the_order_of_a_number(service, many, size, direction,
     query = {"filter": text, "order_by": f"labels.score {direction}", "page_size": size}
 
     assert [int(run_id) for some in pages(service, parent, **query) for run_id in some] == wanted
+
+
+@pytest.mark.parametrize("order", ["", "labels.score desc"])
+def test_common_and_rare_terms_match_whichever_of_them_leads(service, many, order):
+    parent, scores = many
+    terms = {
+        "labels.third = 0": lambda number: number % 3 == 0,
+        "labels.score > 3": lambda number: scores[number] > 3,
+        "labels.score = 7": lambda number: scores[number] == 7,
+        "labels.absent = x": lambda number: False,
+        "NOT labels.third = 1": lambda number: number % 3 != 1,
+    }
+    chance = random.Random(0)
+    for _ in range(25):
+        groups = [chance.sample(list(terms), chance.randint(1, 2)) for _ in range(2)]
+        text = " AND ".join(" OR ".join(group) for group in groups)
+        wanted = [
+            number
+            for number in reversed(range(len(scores)))
+            if all(any(terms[term](number) for term in group) for group in groups)
+        ]
+        wanted.sort(key=lambda number: -scores[number] if order else 0)
+
+        found = pages(service, parent, filter=text, order_by=order, page_size=20)
+
+        assert [int(run_id) for some in found for run_id in some] == wanted, text
 
 
 def test_filters_follow_updates(service, parent):

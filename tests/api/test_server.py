@@ -101,3 +101,12 @@ def test_a_silent_tracked_run_is_lost_until_it_speaks_again(service, parent):
     service.wait_until_finished(run)
     done = service.update(Run(name=run.name, run_phase=Run.COMPLETED))
     assert (done.run_phase, done.error_details, done.status.reason) == (Run.COMPLETED, "", "")
+
+
+def test_heavy_libraries_wait_for_their_first_use():
+    program = "import sys, mlrun_service.command, mlrun_service.server; print(*sys.modules)"
+
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+
+    assert "grpc" in loaded
+    assert not {"numpy", "alembic", "aiohttp", "lark", "kubernetes_asyncio"} & set(loaded)

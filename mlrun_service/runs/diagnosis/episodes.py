@@ -8,13 +8,11 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from mlrun_api.v1.diagnostics_pb2 import MonitoredEvent
 from mlrun_client.marked_lines import SYSTEM_PREFIX
 from mlrun_service.runs.diagnosis import events
 from mlrun_service.runs.diagnosis.pace import Began, Ended, Norm, Sampler, SlowdownDetector
-from mlrun_service.runs.series.points import Written
+from mlrun_service.runs.series.points import Written, np
 
 EVENTS_PER_RUN = 1000
 
