@@ -28,6 +28,12 @@ while not os.path.exists(sys.argv[1]):
     time.sleep(0.05)
 print("\r100%|####|\nmlrun-metric step=20 loss=0.001")
 """
+FLOOD = """
+import time
+for _ in range(20_000):
+    print("flood\\n" * 500, end="")
+    time.sleep(0.005)
+"""
 MARKUP = "<img src=x onerror=alert(1)><b id=bold>{{7*7}}${alert(2)}`'\"<!--<script>"
 
 
@@ -141,6 +147,15 @@ def test_a_long_log_opens_at_its_end_and_holds_still_while_it_is_read(page, visi
     client.append_logs(run, "the end\n")
     button(page, "Follow ↓").click()
     expect(page.get_by_text("the end")).to_be_in_viewport()
+
+
+def test_a_run_that_floods_its_log_can_still_be_cancelled(page, visit, client):
+    client.create(run_id="flood", command=[sys.executable, "-c", FLOOD])
+    visit("/runs/flood")
+    expect(page.locator(".line")).to_have_count(500)
+    button(page, "Cancel").click()
+    button(page, "Cancel run").click()
+    expect(page.locator(".badge")).to_have_text("Cancelled")
 
 
 def test_the_cause_comes_first_when_a_run_fails_or_waits(page, visit, client):

@@ -1,10 +1,11 @@
 """The end of a run's log, followed. The service searches it, so its length does not matter."""
 
 import asyncio
+import time
 import zlib
 from collections import defaultdict, deque
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from nicegui import ui
 
@@ -20,6 +21,8 @@ from mlrun_client.ui.widgets import Component, Notice, button, card, search_box
 _TAILS = (500, 5000, 20_000)
 _LINE_LENGTH = 4000
 _FLUSH_SECONDS = 0.1
+_DRAW_SECONDS = 10
+_REST_FACTOR = 3
 _MOST_UNFINISHED = 16
 _COLOURS = 6
 
@@ -143,10 +146,13 @@ class LogPanel:
             self._view.run_method("reset", size, search, size < _TAILS[-1], size > _TAILS[0])
             while True:
                 await tail.has_news.wait()
-                lines, unfinished = tail.drain()
-                self._view.run_method("add", lines, unfinished)
                 self._note_replicas(tail.replicas)
-                await asyncio.sleep(_FLUSH_SECONDS * max(len(lines) / _TAILS[0], 1))
+                began = time.monotonic()
+                # The browser sets the pace, or a flood of output would leave no time for a click.
+                with suppress(TimeoutError):
+                    await self._view.run_method("add", *tail.drain(), timeout=_DRAW_SECONDS)
+                took = time.monotonic() - began
+                await asyncio.sleep(min(max(_FLUSH_SECONDS, _REST_FACTOR * took), _DRAW_SECONDS))
                 await self._jobs.visible.wait()
 
         self._jobs.stop()

@@ -46,10 +46,10 @@ export default {
       this.$refs.unfinished.replaceChildren();
     },
     // While the reader is scrolled up, new lines are held, so that the text stays still.
-    add(lines, unfinished) {
+    async add(lines, unfinished) {
       this.held = this.held.concat(lines).slice(-this.size);
       this.unfinished = unfinished;
-      if (this.isFollowing) this.follow();
+      if (this.isFollowing) await this.follow();
     },
     async follow() {
       const { lines, unfinished, scroller } = this.$refs;
