@@ -1,0 +1,205 @@
+"""Ours, the Go server and ml-metadata, seeded with the same runs and asked in the same terms."""
+
+import asyncio
+import contextlib
+import itertools
+import random
+import socket
+import sqlite3
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import orjson
+
+from benchmarks.peers.connections import GrpcConnection, HttpConnection
+from benchmarks.peers.environments import OURS, program
+from benchmarks.peers.stage import Driver, Stage, free_port
+from benchmarks.peers.workload import SeedRun
+from benchmarks.runs import CALLERS, METHODS
+from mlrun_api.v1 import metrics_pb2
+from mlrun_api.v1 import runs_pb2 as pb
+from tests.support.service import PARENT, Run
+from tests.support.waiting import wait_for
+
+_SEEDERS = 64
+_MLFLOW_RUNS = "/api/2.0/mlflow/runs/"
+
+
+def _grpc_connection(stage: Stage, address: str, token: str) -> GrpcConnection:
+    connection = stage.run(GrpcConnection(token).open(address))
+    stage.callback(connection.close)
+    return connection
+
+
+class EmptyServer:
+    def __init__(self, stage: Stage) -> None:
+        command = [program(OURS), "-m", "benchmarks.empty_server"]
+        server = stage.spawn(command, stdout=subprocess.PIPE, text=True)
+        self.pid = server.pid
+        self._connection = _grpc_connection(stage, server.stdout.readline().strip(), "none")
+
+    async def call(self, _caller: int) -> None:
+        await self._connection.call("/Empty/Call", b"")
+
+
+class OurRuns:
+    """Seeded through the API."""
+
+    def __init__(self, stage: Stage, runs: list[SeedRun]) -> None:
+        self.service = stage.service()
+        self.pid = self.service.process.pid
+        self._connection = _grpc_connection(stage, self.service.address, self.service.token)
+        self._etags: dict[str, str] = {}
+        stage.run(self._seed(iter(runs)))
+
+    async def _seed(self, runs: Iterator[SeedRun]) -> None:
+        async def seeder() -> None:
+            for run in runs:
+                created = await self.create(run, run.id)
+                self._etags[run.id] = created.etag
+                series = [{"name": name, "values": [value]} for name, value in run.metrics.items()]
+                request = metrics_pb2.WriteMetricsRequest(run=created.name, series=series)
+                await self._connection.call(
+                    "/mlrun_api.v1.MetricService/WriteMetrics", request.SerializeToString()
+                )
+
+        await asyncio.gather(*(seeder() for _ in range(_SEEDERS)))
+
+    def _call(self, method: str, request) -> asyncio.Future[bytes]:
+        return self._connection.call(METHODS + method, request.SerializeToString())
+
+    @staticmethod
+    def _name(run: SeedRun) -> str:
+        return f"{PARENT}/machineLearningRuns/{run.id}"
+
+    async def create(self, run: SeedRun, run_id: str = "") -> Run:
+        request = pb.CreateMachineLearningRunRequest(
+            parent=PARENT,
+            machine_learning_run_id=run_id,
+            machine_learning_run=Run(labels=run.labels, configs={"user_configs": run.configs}),
+            # The SDK always sends one, and it costs the store an index entry.
+            request_id=random.randbytes(16).hex(),
+        )
+        created = Run.FromString(await self._call("CreateMachineLearningRun", request))
+        assert len(created.configs.user_configs) == len(run.configs)
+        return created
+
+    def get(self, _caller: int, run: SeedRun) -> asyncio.Future[bytes]:
+        request = pb.GetMachineLearningRunRequest(name=self._name(run))
+        return self._call("GetMachineLearningRun", request)
+
+    async def relabel(self, _caller: int, run: SeedRun, revision: str) -> None:
+        changed = Run(name=self._name(run), etag=self._etags[run.id], labels={"revision": revision})
+        request = pb.UpdateMachineLearningRunRequest(
+            machine_learning_run=changed, update_mask={"paths": ["labels.revision"]}
+        )
+        updated = Run.FromString(await self._call("UpdateMachineLearningRun", request))
+        self._etags[run.id] = updated.etag
+
+    async def page(self, size: int, **query: str | bool) -> pb.ListMachineLearningRunsResponse:
+        request = pb.ListMachineLearningRunsRequest(parent=PARENT, page_size=size, **query)
+        reply = await self._call("ListMachineLearningRuns", request)
+        return pb.ListMachineLearningRunsResponse.FromString(reply)
+
+    async def best_of_team(self, team: str, size: int) -> list[Run]:
+        page = await self.page(size, filter=f"labels.team = {team}", order_by="metrics.loss")
+        return page.machine_learning_runs
+
+    decode = staticmethod(Run.FromString)
+
+    @staticmethod
+    def as_seeded(run: Run) -> SeedRun:
+        metrics = {name: summary.last for name, summary in run.metrics.series.items()}
+        run_id = run.name.rpartition("/")[2]
+        return SeedRun(run_id, dict(run.configs.user_configs), dict(run.labels), metrics)
+
+
+class MlflowRuns:
+    """mlflow-go-backend, seeded by SQL: its API would take minutes."""
+
+    def __init__(self, stage: Stage, runs: list[SeedRun]) -> None:
+        database, port = stage.directory / "mlflow.db", free_port()
+        stage.driver("mlflow").call("create_schema", str(database))
+        self._seed(database, runs)
+        # A second process, so that the server does not carry Python MLflow.
+        server = stage.driver("mlflow")
+        server.begin("run_go_server", str(database), port)
+        self.pid = server.process.pid
+        wait_for(lambda: self._is_listening(port), "the Go server")
+        self._connections = []
+        for _ in range(CALLERS):
+            self._connections.append(stage.run(self._connect(port)))
+            stage.callback(self._connections[-1].close)
+
+    @staticmethod
+    async def _connect(port: int) -> HttpConnection:
+        connection = await HttpConnection().open(f"127.0.0.1:{port}")
+        # The server soon drops a connection that has yet to ask for anything.
+        await connection.get("/health")
+        return connection
+
+    @staticmethod
+    def _is_listening(port: int) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    @staticmethod
+    def _seed(path: Path, runs: list[SeedRun]) -> None:
+        def pairs(field: str) -> Iterator[tuple]:
+            return ((run.id, *pair) for run in runs for pair in getattr(run, field).items())
+
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            database.executescript("PRAGMA journal_mode=OFF; PRAGMA cache_size=-1048576")
+            database.executemany(
+                "INSERT INTO runs (run_uuid, start_time, name, experiment_id, status, source_type,"
+                " lifecycle_stage, user_id, artifact_uri)"
+                " VALUES (?, ?, 'run', 0, 'RUNNING', 'LOCAL', 'active', '', '')",
+                zip((run.id for run in runs), itertools.count()),
+            )
+            for table, field in (("params", "configs"), ("tags", "labels")):
+                insert = f"INSERT INTO {table} (run_uuid, key, value) VALUES (?, ?, ?)"
+                database.executemany(insert, pairs(field))
+            for table in ("metrics", "latest_metrics"):
+                database.executemany(
+                    f"INSERT INTO {table} (run_uuid, key, value, timestamp, step, is_nan)"
+                    " VALUES (?, ?, ?, 1, 0, 0)",
+                    pairs("metrics"),
+                )
+            # Without statistics, its searches get far worse plans.
+            database.executescript("ANALYZE; PRAGMA journal_mode=WAL")
+
+    def get(self, caller: int, run: SeedRun) -> asyncio.Future[bytes]:
+        return self._connections[caller].get(f"{_MLFLOW_RUNS}get?run_id={run.id}")
+
+    async def relabel(self, caller: int, run: SeedRun, revision: str) -> None:
+        request = {"run_id": run.id, "key": "revision", "value": revision}
+        await self._connections[caller].post(_MLFLOW_RUNS + "set-tag", orjson.dumps(request))
+
+    async def best_of_team(self, team: str, size: int) -> list[dict]:
+        request = {
+            "experiment_ids": ["0"],
+            "filter": f"tags.team = '{team}'",
+            "order_by": ["metrics.loss"],
+            "max_results": size,
+        }
+        reply = await self._connections[0].post(_MLFLOW_RUNS + "search", orjson.dumps(request))
+        return orjson.loads(reply)["runs"]
+
+    @staticmethod
+    def decode(reply: bytes) -> dict:
+        return orjson.loads(reply)["run"]
+
+    @staticmethod
+    def as_seeded(run: dict) -> SeedRun:
+        configs, labels, metrics = (
+            {pair["key"]: pair["value"] for pair in run["data"][kind]}
+            for kind in ("params", "tags", "metrics")
+        )
+        return SeedRun(run["info"]["run_id"], configs, labels, metrics)
+
+
+def ml_metadata_runs(stage: Stage, runs: list[SeedRun]) -> Driver:
+    driver = stage.driver("ml_metadata", "ml-metadata")
+    driver.call("open_store", str(stage.directory / "ml-metadata.db"), [*map(tuple, runs)])
+    return driver
