@@ -30,8 +30,11 @@ class _Connection(asyncio.Protocol):
     async def open(self, address: str) -> Self:
         host, port = address.split(":")
         self._loop = asyncio.get_running_loop()
-        self._transport, _ = await self._loop.create_connection(lambda: self, host, int(port))
+        await self._loop.create_connection(lambda: self, host, int(port))
         return self
+
+    def connection_made(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
 
     def close(self) -> None:
         self._transport.close()
@@ -101,6 +104,7 @@ class GrpcConnection(_Connection):
         self._window_used = 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:
+        super().connection_made(transport)
         settings = _frame(_SETTINGS, 0, 0, struct.pack(">HI", _INITIAL_WINDOW_SIZE, _WINDOW))
         transport.write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + settings + _window_update(_WINDOW))
 

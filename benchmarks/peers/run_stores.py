@@ -1,28 +1,22 @@
 """Ours, the Go server and ml-metadata, seeded with the same runs and asked in the same terms."""
 
 import asyncio
-import contextlib
-import itertools
 import random
 import socket
-import sqlite3
 import subprocess
-from collections.abc import Iterator
-from pathlib import Path
 
 import orjson
 
 from benchmarks.peers.connections import GrpcConnection, HttpConnection
 from benchmarks.peers.environments import OURS, program
+from benchmarks.peers.seeding import new_run, seed_mlflow, seed_ours
 from benchmarks.peers.stage import Driver, Stage, free_port
 from benchmarks.peers.workload import SeedRun
 from benchmarks.runs import CALLERS, METHODS
-from mlrun_api.v1 import metrics_pb2
 from mlrun_api.v1 import runs_pb2 as pb
 from tests.support.service import PARENT, Run
 from tests.support.waiting import wait_for
 
-_SEEDERS = 64
 _MLFLOW_RUNS = "/api/2.0/mlflow/runs/"
 
 
@@ -44,27 +38,12 @@ class EmptyServer:
 
 
 class OurRuns:
-    """Seeded through the API."""
-
     def __init__(self, stage: Stage, runs: list[SeedRun]) -> None:
         self.service = stage.service()
-        self.pid = self.service.process.pid
+        self.service.stop()
+        self._etags = stage.run(seed_ours(self.service.data_dir, runs))
+        self.pid = self.service.start().process.pid
         self._connection = _grpc_connection(stage, self.service.address, self.service.token)
-        self._etags: dict[str, str] = {}
-        stage.run(self._seed(iter(runs)))
-
-    async def _seed(self, runs: Iterator[SeedRun]) -> None:
-        async def seeder() -> None:
-            for run in runs:
-                created = await self.create(run, run.id)
-                self._etags[run.id] = created.etag
-                series = [{"name": name, "values": [value]} for name, value in run.metrics.items()]
-                request = metrics_pb2.WriteMetricsRequest(run=created.name, series=series)
-                await self._connection.call(
-                    "/mlrun_api.v1.MetricService/WriteMetrics", request.SerializeToString()
-                )
-
-        await asyncio.gather(*(seeder() for _ in range(_SEEDERS)))
 
     def _call(self, method: str, request) -> asyncio.Future[bytes]:
         return self._connection.call(METHODS + method, request.SerializeToString())
@@ -73,11 +52,10 @@ class OurRuns:
     def _name(run: SeedRun) -> str:
         return f"{PARENT}/machineLearningRuns/{run.id}"
 
-    async def create(self, run: SeedRun, run_id: str = "") -> Run:
+    async def create(self, run: SeedRun) -> Run:
         request = pb.CreateMachineLearningRunRequest(
             parent=PARENT,
-            machine_learning_run_id=run_id,
-            machine_learning_run=Run(labels=run.labels, configs={"user_configs": run.configs}),
+            machine_learning_run=new_run(run),
             # The SDK always sends one, and it costs the store an index entry.
             request_id=random.randbytes(16).hex(),
         )
@@ -116,12 +94,12 @@ class OurRuns:
 
 
 class MlflowRuns:
-    """mlflow-go-backend, seeded by SQL: its API would take minutes."""
+    """mlflow-go-backend."""
 
     def __init__(self, stage: Stage, runs: list[SeedRun]) -> None:
         database, port = stage.directory / "mlflow.db", free_port()
         stage.driver("mlflow").call("create_schema", str(database))
-        self._seed(database, runs)
+        seed_mlflow(database, runs)
         # A second process, so that the server does not carry Python MLflow.
         server = stage.driver("mlflow")
         server.begin("run_go_server", str(database), port)
@@ -143,31 +121,6 @@ class MlflowRuns:
     def _is_listening(port: int) -> bool:
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    @staticmethod
-    def _seed(path: Path, runs: list[SeedRun]) -> None:
-        def pairs(field: str) -> Iterator[tuple]:
-            return ((run.id, *pair) for run in runs for pair in getattr(run, field).items())
-
-        with contextlib.closing(sqlite3.connect(path)) as database:
-            database.executescript("PRAGMA journal_mode=OFF; PRAGMA cache_size=-1048576")
-            database.executemany(
-                "INSERT INTO runs (run_uuid, start_time, name, experiment_id, status, source_type,"
-                " lifecycle_stage, user_id, artifact_uri)"
-                " VALUES (?, ?, 'run', 0, 'RUNNING', 'LOCAL', 'active', '', '')",
-                zip((run.id for run in runs), itertools.count()),
-            )
-            for table, field in (("params", "configs"), ("tags", "labels")):
-                insert = f"INSERT INTO {table} (run_uuid, key, value) VALUES (?, ?, ?)"
-                database.executemany(insert, pairs(field))
-            for table in ("metrics", "latest_metrics"):
-                database.executemany(
-                    f"INSERT INTO {table} (run_uuid, key, value, timestamp, step, is_nan)"
-                    " VALUES (?, ?, ?, 1, 0, 0)",
-                    pairs("metrics"),
-                )
-            # Without statistics, its searches get far worse plans.
-            database.executescript("ANALYZE; PRAGMA journal_mode=WAL")
 
     def get(self, caller: int, run: SeedRun) -> asyncio.Future[bytes]:
         return self._connections[caller].get(f"{_MLFLOW_RUNS}get?run_id={run.id}")

@@ -98,7 +98,7 @@ def create(stage: Stage) -> list[Row]:
     ours, theirs, empty = in_turns(
         _load(stage, store.pid, call), ml_metadata_round, _empty_load(stage)
     )
-    assert stage.run(store.page(1, return_total_size=True)).total_size == RUNS + len(created)
+    assert stage.run(store.page(1, count_total=True)).total_size == RUNS + len(created)
     ml_metadata.call("check_created")
     work = f"Durable create, {CALLERS} callers"
     return [

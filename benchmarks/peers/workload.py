@@ -26,12 +26,13 @@ def _configs_and_labels(request: bytes) -> tuple[dict[str, str], dict[str, str]]
 
 def seed_runs(count: int) -> list[SeedRun]:
     """Runs with 20 configs, 5 labels and 5 metrics, oldest first."""
-    draw = random.Random(0).random
+    # Six digits, since ml-metadata keeps no more, and distinct, so that a sort has one answer.
+    millionths = {name: random.Random(name).sample(range(10**6), count) for name in METRICS}
     return [
         SeedRun(
             f"a{number:031x}",
             *_configs_and_labels(TYPICAL[number % len(TYPICAL)]),
-            {name: draw() for name in METRICS},
+            {name: millionths[name][number] / 10**6 for name in METRICS},
         )
         for number in range(count)
     ]
