@@ -109,18 +109,18 @@ def test_orphans_are_swept_and_another_installations_objects_are_not(harness, st
     ours, theirs = start_backend(), start_backend()
     run, foreign = (wait_until_active(each, each.launch(HANG)) for each in (ours, theirs))
     [job] = harness.admin.objects("jobs", run)
-    orphan = Run(uid="0" * 32)
-    metadata = {"labels": {**run.workload_details.gke.labels, names.RUN_UID: orphan.uid}}
+    metadata = {"labels": dict(run.workload_details.gke.labels)}
     template = {"metadata": metadata, "spec": job["spec"]["template"]["spec"]}
     ours.service.call("Cancel", run)
     ours.service.wait_until_finished(run)
+    ours.assert_nothing_left(run)
 
     with away(ours.service):
         manifest = {"metadata": {"name": "orphan", **metadata}, "spec": {"template": template}}
         harness.admin.call("POST", "jobs", manifest)
-        wait_for(lambda: harness.admin.objects("pods", orphan), "the orphan's pod")
+        wait_for(lambda: harness.admin.objects("pods", run), "the orphan's pod")
 
-    ours.assert_nothing_left(orphan)
+    ours.assert_nothing_left(run)
     assert theirs.service.get(foreign).status == foreign.status
     kinds = [each.partition("/")[0] for each in harness.leftovers(foreign)]
     assert kinds == ["jobs", "pods", "services", "secrets"]

@@ -133,7 +133,8 @@ class KubernetesBackend:
 
     async def list_attempts(self) -> set[AttemptKey]:
         await self._leave_idle_clusters()
-        for site in list(self._ledger.sites):
+        # A new data dir's ledger is empty, though the database may know of runs.
+        for site in {*self._ledger.sites, *self._clusters}:
             # A cluster that is out of use is seldom asked: that may run its login plugin.
             if site not in self._clusters and time.monotonic() < self._next_visit.get(site, 0):
                 continue
