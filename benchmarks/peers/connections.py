@@ -8,7 +8,6 @@ import asyncio
 import itertools
 import re
 import struct
-from typing import Self
 
 _DATA, _HEADERS, _RESET, _SETTINGS, _PING, _GO_AWAY, _WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
 _END_STREAM = _ACK = 1
@@ -22,16 +21,15 @@ _MESSAGE = struct.Struct(">BI")
 _CONTENT_LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 
 
-class _Connection(asyncio.Protocol):
+class Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self._unread = bytearray()
         self._waiting: dict[int, asyncio.Future[bytes]] = {}
 
-    async def open(self, address: str) -> Self:
+    async def open(self, address: str) -> None:
         host, port = address.split(":")
         self._loop = asyncio.get_running_loop()
         await self._loop.create_connection(lambda: self, host, int(port))
-        return self
 
     def connection_made(self, transport: asyncio.Transport) -> None:
         self._transport = transport
@@ -52,7 +50,7 @@ class _Connection(asyncio.Protocol):
         return reply
 
 
-class HttpConnection(_Connection):
+class HttpConnection(Connection):
     """Kept alive, with one request at a time. A status other than 200 raises."""
 
     def get(self, path: str) -> asyncio.Future[bytes]:
@@ -88,7 +86,7 @@ def _window_update(size: int) -> bytes:
     return _frame(_WINDOW_UPDATE, 0, 0, size.to_bytes(4))
 
 
-class GrpcConnection(_Connection):
+class GrpcConnection(Connection):
     """Concurrent unary calls, with requests under 16 KiB.
 
     Reply headers are not decoded: a unary call that fails has no message, and that raises.

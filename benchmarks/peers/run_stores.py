@@ -20,18 +20,12 @@ from tests.support.waiting import wait_for
 _MLFLOW_RUNS = "/api/2.0/mlflow/runs/"
 
 
-def _grpc_connection(stage: Stage, address: str, token: str) -> GrpcConnection:
-    connection = stage.run(GrpcConnection(token).open(address))
-    stage.callback(connection.close)
-    return connection
-
-
 class EmptyServer:
     def __init__(self, stage: Stage) -> None:
         command = [program(OURS), "-m", "benchmarks.empty_server"]
         server = stage.spawn(command, stdout=subprocess.PIPE, text=True)
         self.pid = server.pid
-        self._connection = _grpc_connection(stage, server.stdout.readline().strip(), "none")
+        self._connection = stage.connect(GrpcConnection("none"), server.stdout.readline().strip())
 
     async def call(self, _caller: int) -> None:
         await self._connection.call("/Empty/Call", b"")
@@ -43,7 +37,7 @@ class OurRuns:
         self.service.stop()
         self._etags = stage.run(seed_ours(self.service.data_dir, runs))
         self.pid = self.service.start().process.pid
-        self._connection = _grpc_connection(stage, self.service.address, self.service.token)
+        self._connection = stage.connect(GrpcConnection(self.service.token), self.service.address)
 
     def _call(self, method: str, request) -> asyncio.Future[bytes]:
         return self._connection.call(METHODS + method, request.SerializeToString())
@@ -105,17 +99,14 @@ class MlflowRuns:
         server.begin("run_go_server", str(database), port)
         self.pid = server.process.pid
         wait_for(lambda: self._is_listening(port), "the Go server")
-        self._connections = []
-        for _ in range(CALLERS):
-            self._connections.append(stage.run(self._connect(port)))
-            stage.callback(self._connections[-1].close)
+        address = f"127.0.0.1:{port}"
+        self._connections = [stage.connect(HttpConnection(), address) for _ in range(CALLERS)]
+        stage.run(self._greet())
 
-    @staticmethod
-    async def _connect(port: int) -> HttpConnection:
-        connection = await HttpConnection().open(f"127.0.0.1:{port}")
-        # The server soon drops a connection that has yet to ask for anything.
-        await connection.get("/health")
-        return connection
+    async def _greet(self) -> None:
+        """The server soon drops a connection that has yet to ask for anything."""
+        for connection in self._connections:
+            await connection.get("/health")
 
     @staticmethod
     def _is_listening(port: int) -> bool:

@@ -6,15 +6,21 @@ import multiprocessing
 import socket
 import subprocess
 import tempfile
+import threading
 from collections.abc import Coroutine
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import psutil
 import uvloop
 
+from benchmarks.peers.connections import Connection
 from benchmarks.peers.environments import OURS, program
 from tests.support.service import Service, clean_environment
+
+_PATIENCE_SECONDS = 900
+
+Opened = TypeVar("Opened", bound=Connection)
 
 
 class Stage(contextlib.ExitStack):
@@ -22,11 +28,19 @@ class Stage(contextlib.ExitStack):
 
     def __enter__(self) -> Self:
         self.directory = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self._runner = self.enter_context(asyncio.Runner(loop_factory=uvloop.new_event_loop))
+        # It never pauses, because a server hangs up on a connection that ignores its pings.
+        self._loop = uvloop.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self.callback(self._loop.call_soon_threadsafe, self._loop.stop)
         return self
 
     def run(self, coroutine: Coroutine) -> Any:
-        return self._runner.run(asyncio.wait_for(coroutine, 900))
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(_PATIENCE_SECONDS)
+
+    def connect(self, connection: Opened, address: str) -> Opened:
+        self.run(connection.open(address))
+        self.callback(self._loop.call_soon_threadsafe, connection.close)
+        return connection
 
     def service(self) -> Service:
         service = Service(self.directory / OURS).start()
@@ -63,8 +77,11 @@ class Driver:
 
     def result(self) -> Any:
         with contextlib.suppress(EOFError, ConnectionError):
-            if self._pipe.poll(900):
+            if self._pipe.poll(_PATIENCE_SECONDS):
                 return self._pipe.recv()
+        with contextlib.suppress(psutil.TimeoutExpired):
+            # Lets it finish its traceback.
+            self.process.wait(10)
         raise RuntimeError(f"The driver gave no result:\n{self._log.read_text()}")
 
     def call(self, function: str, *arguments: Any) -> Any:

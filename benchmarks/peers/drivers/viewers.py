@@ -20,6 +20,7 @@ _viewers = []
 
 class _Viewer:
     def __init__(self, address, token, run):
+        self.is_ready = False
         self.lines = collections.Counter()
         self.following = asyncio.run_coroutine_threadsafe(self._follow(address, token, run), _loop)
 
@@ -29,27 +30,29 @@ class _Viewer:
         async with grpc.aio.insecure_channel(address, _OPTIONS) as channel:
             async for message in LogServiceStub(channel).StreamLogs(request, metadata=metadata):
                 assert not message.gap, message.gap
-                if (text := message.text) and not message.partial:
+                text = "" if message.partial else message.text
+                if text.startswith("ready\n"):
+                    self.is_ready, text = True, text.removeprefix("ready\n")
+                if text:
                     assert text.startswith(f"step {self.lines[message.replica]} ")
                     self.lines[message.replica] += text.count("\n")
 
-    def count(self):
-        """The lines so far. Raises whatever ended the stream."""
+    def checked(self):
+        """Raises whatever ended the stream."""
         if self.following.done():
             self.following.result()
-        return sum(list(self.lines.values()))
+        return self
 
 
 def start(address, token, run, count):
-    """Returns when every viewer has had a line."""
-    viewers = [_Viewer(address, token, run) for _ in range(count)]
-    wait_for(lambda: all(viewer.count() for viewer in viewers), "a line for every viewer")
-    _viewers[:] = [(viewer, viewer.count()) for viewer in viewers]
+    """Returns when every viewer has had a line that says "ready"."""
+    _viewers[:] = [_Viewer(address, token, run) for _ in range(count)]
+    wait_for(lambda: all(viewer.checked().is_ready for viewer in _viewers), "the viewers")
 
 
 def stop():
-    """Returns how many lines each viewer has had since `start` returned."""
-    counts = [viewer.count() - before for viewer, before in _viewers]
-    for viewer, _ in _viewers:
+    """Returns how many lines of the flood each viewer has had."""
+    counts = [sum(list(viewer.checked().lines.values())) for viewer in _viewers]
+    for viewer in _viewers:
         viewer.following.cancel()
     return counts
