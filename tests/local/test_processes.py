@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 from mlrun_api.v1.status_pb2 import Replica
-from mlrun_service.backends.base import AttemptKey
+from mlrun_service.backends.base import AttemptKey, BackendUnavailable, LaunchRejected
+from mlrun_service.backends.local import launcher
 from mlrun_service.backends.local.supervisor import processes
 from mlrun_service.backends.local.supervisor.journal import read_journal
 from tests.contract.harness import processes_of
@@ -321,3 +322,20 @@ def test_the_process_table_of_other_systems_finds_the_same_family(monkeypatch):
     finally:
         processes.kill_all(families)
     assert families() == {mark: [], "": []}
+
+
+@pytest.mark.parametrize(
+    ("fate", "error"),
+    [("import os; os.kill(os.getpid(), 9)", BackendUnavailable), ("1 / 0", LaunchRejected)],
+)
+async def test_only_a_supervisor_that_fails_by_itself_fails_the_start(local, tmp_path, fate, error):
+    """Promise true-state."""
+    (tmp_path / "supervisor.py").write_text(fate)
+    plan = local.plan("echo once")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(launcher, "_SUPERVISOR", tmp_path / "supervisor.py")
+        with pytest.raises(error, match="supervisor"):
+            await local.launch(plan)
+
+    assert await local.lines(await local.launch(plan)) == ["once"]

@@ -58,8 +58,10 @@ class LocalBackend:
             self._attempts.pop(plan.key, None)
             attempt = await self._start(plan, inputs)
             if not await attempt.wait_for_claim():
-                reason = attempt.last_words() or "it was killed"
-                raise LaunchRejected(f"The supervisor of its processes did not start: {reason}.")
+                if reason := attempt.last_words():
+                    raise LaunchRejected(f"Its supervisor did not start: {reason}.")
+                # Nothing has run, and the run is not to blame.
+                raise BackendUnavailable("Its supervisor was killed before it started anything.")
         return Placement("local")
 
     async def _start(self, plan: AttemptPlan, inputs: LaunchInputs) -> Attempt:
