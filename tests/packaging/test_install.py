@@ -46,9 +46,12 @@ def test_an_installed_copy_launches_two_workers(source, tmp_path):
     lines = sorted(line.split() for line in output.splitlines())
     assert [line[:2] for line in lines] == [["[worker-0]", "0"], ["[worker-1]", "1"]]
     assert Path(lines[0][2]).is_relative_to(tmp_path)
-    [installed] = (tmp_path / "venv").glob("lib/*/site-packages/mlrun_service")
-    data = {
-        path.relative_to(CHECKOUT / "mlrun_service")
-        for path in CHECKOUT.glob("mlrun_service/**/*.sh")
-    }
-    assert all((installed / path).exists() for path in data)
+    [installed] = (tmp_path / "venv").glob("lib/*/site-packages")
+    for root, package in (
+        (CHECKOUT, "mlrun_service"),
+        (CHECKOUT / "clients/python", "mlrun_client"),
+    ):
+        files = (path.relative_to(root) for path in root.glob(f"{package}/**/*.*"))
+        data = [path for path in files if path.suffix in (".sh", ".js", ".css", ".svg")]
+        assert data
+        assert [path for path in data if not (installed / path).exists()] == []
