@@ -9,7 +9,9 @@ What is not like for like:
 - ml-metadata, trackio, Aim's reads and TorchX run inside the caller, so they pay for no RPC.
   ml-metadata is one thread that creates one run a call, since it has one connection.
 - MLflow has no etags: its update sets a tag blindly and returns nothing. Ours returns the run.
-- 32 callers are 32 streams on one connection for gRPC, and 32 connections for HTTP/1.1.
+- 32 callers are 32 streams on one connection for gRPC, and 32 connections for HTTP/1.1. The
+  callers' CPU is printed beside the servers', to show that it is about the same for both.
+- Reads return arrays from ours and from Aim, and a dict for each point from trackio.
 - trackio's batch call is its internal `bulk_log`, as it has no public one.
 - Our launches need a service that is already running, and leave a durable record. TorchX's need
   and leave neither. Its time is mostly polling: logs every 0.1 s, and in its CLI the status
