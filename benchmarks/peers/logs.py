@@ -24,7 +24,11 @@ import os, sys, time
 print("ready", flush=True)
 while not os.path.exists(sys.argv[1]):
     time.sleep(0.05)
+began = time.monotonic()
 """
+PACED_LINES = 500_000
+# Goes inside the flood's loop.
+PACE = f"    time.sleep(max(0, began + start * {REPLICAS / PACED_LINES} - time.monotonic()))\n"
 
 
 def to_follower(stage: Stage) -> list[Row]:
@@ -73,12 +77,12 @@ def get_during_flood(stage: Stage) -> list[Row]:
     store = OurRuns(stage, runs)
     service, viewers = store.service, stage.driver("viewers", OURS)
     gate = stage.directory / "gate"
-    spec = {
-        "command": [sys.executable, "-c", WAIT_FOR_GATE + FLOOD, str(gate)],
-        "roles": {"worker": {"replicas": REPLICAS}},
-    }
 
-    def one_round() -> Round:
+    def one_round(program: str) -> Round:
+        spec = {
+            "command": [sys.executable, "-c", WAIT_FOR_GATE + program, str(gate)],
+            "roles": {"worker": {"replicas": REPLICAS}},
+        }
         flooding = service.create(spec=spec)
         viewers.call("start", service.address, service.token, flooding.name, VIEWERS)
         gate.touch()
@@ -94,8 +98,11 @@ def get_during_flood(stage: Stage) -> list[Row]:
         gate.unlink()
         return Round(p99(latencies), cpu=cpu)
 
-    work = f"Get while {REPLICAS} replicas flood logs and {VIEWERS} viewers follow, p99"
-    rounds = [one_round() for _ in range(3)]
-    if any(each.value >= GIVE_UP_SECONDS for each in rounds):
-        work += f" (some had no answer in {GIVE_UP_SECONDS} s, and count as that)"
-    return [Alone(work, SECONDS, rounds, 0.05)]
+    def measure(how: str, program: str) -> Row:
+        work = f"Get while {REPLICAS} replicas log {how} and {VIEWERS} viewers follow, p99"
+        rounds = [one_round(program) for _ in range(3)]
+        if any(each.value >= GIVE_UP_SECONDS for each in rounds):
+            work += f" (some had no answer in {GIVE_UP_SECONDS} s, and count as that)"
+        return Alone(work, SECONDS, rounds, 0.05)
+
+    return [measure(f"{PACED_LINES:,} lines a second", FLOOD + PACE), measure("flat out", FLOOD)]

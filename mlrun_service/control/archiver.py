@@ -11,6 +11,7 @@ from mlrun_service.backends.base import AttemptPlan, Backend, BackendUnavailable
 from mlrun_service.control.log_writer import PASSING_ERRORS, LogWriter
 from mlrun_service.control.metric_recording import MetricRecorder
 from mlrun_service.control.tasks import backoff_delays, cancel_all
+from mlrun_service.control.turns import Turns
 from mlrun_service.runs.lines import secret_patterns
 from mlrun_service.store.logs import LogStore, Source
 
@@ -27,6 +28,7 @@ class Archiver:
         self.logs = logs
         self.recorder = recorder
         self.cap_per_attempt = cap_per_attempt
+        self.turns = Turns()
         # When the output was printed that each source is writing, or is failing to.
         self.unarchived: dict[Source, int] = {}
 
@@ -47,6 +49,7 @@ class Following:
     ) -> None:
         self._logs = archiver.logs
         self._recorder = archiver.recorder
+        self._turns = archiver.turns
         self._unarchived = archiver.unarchived
         self._cap = archiver.cap_per_attempt // len(plan.replicas)
         self._backend = backend
@@ -127,6 +130,8 @@ class Following:
                     await writer.end(time_ns)
                     return
                 time_ns = self._unarchived[writer.source] = read.time_ns
+                if len(read.data) >= _SMALL_READ_BYTES:
+                    await self._turns.take()
                 if await writer.write(read):
                     self.reset_silence()
                 del self._unarchived[writer.source]

@@ -1,12 +1,13 @@
 """Streams a run's archived output to one viewer."""
 
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from itertools import groupby
 
 from mlrun_api.v1.logs_pb2 import StreamLogsRequest
 from mlrun_api.v1.logs_pb2 import StreamLogsResponse as Message
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
+from mlrun_service.control.turns import Turns
 from mlrun_service.runs.attempts import earned_ending, is_closed
 from mlrun_service.runs.errors import InvalidArgument, quoted, suggest
 from mlrun_service.runs.names import RunName
@@ -19,6 +20,10 @@ from mlrun_service.store.wakeups import Wakeups
 
 # Small chunks are sent together, as a message costs as much as thousands of lines.
 _MESSAGE_CHARS = 64 << 10
+# What a viewer holds of the archive at a time, going by the size of the last chunks it read.
+_BYTES_PER_READ = 256 << 10
+_FEWEST_CHUNKS, _MOST_CHUNKS = 2, 256
+_BYTES_PER_TURN = 64 << 10
 _CURSOR = re.compile(r"([0-9a-f]{8})-([0-9]{1,18})")
 
 
@@ -27,11 +32,12 @@ class LogReading:
         self._runs = runs
         self._logs = logs
         self._wakeups = wakeups
+        self._turns = Turns()
 
     async def stream(self, request: StreamLogsRequest) -> AsyncIterator[Message]:
         name = RunName.parse(request.run, "run")
         run = await self._runs.get(name)
-        view = _View(self._logs, run, request)
+        view = _View(self._logs, self._turns, run, request)
         notice = ""
         with self._wakeups.listen(run.name, log_topic(run.uid)) as wait:
             while True:
@@ -45,14 +51,18 @@ class LogReading:
                 if notice != (notice := _notice(run)) and notice:
                     yield Message(notice=notice, cursor=view.cursor)
                 await wait()
+                await self._turns.take()
 
 
 class _View:
     """One viewer's selection, and their place in it."""
 
-    def __init__(self, logs: LogStore, run: Run, request: StreamLogsRequest) -> None:
+    def __init__(self, logs: LogStore, turns: Turns, run: Run, request: StreamLogsRequest) -> None:
         _check_request(run, request)
         self._logs = logs
+        self._turns = turns
+        self._bytes_this_turn = 0
+        self._chunks_per_read = _FEWEST_CHUNKS
         self._uid = run.uid
         self._contains = request.contains
         self._selection = Selection(
@@ -76,31 +86,38 @@ class _View:
             await self._seek_tail(self._tail, head)
             self._tail = None
         while self._position < head:
-            chunks = await self._logs.read(self._selection, self._position, head)
-            for message in self._messages(chunks, ended):
+            chunks = await self._read(self._position, head)
+            async for message in self._messages(chunks, ended):
                 yield message
             self._position = chunks[-1].id if chunks else head
 
+    async def _read(self, after: int, through: int, *, backward: bool = False) -> list[Chunk]:
+        chunks = await self._logs.read(
+            self._selection, after, through, backward=backward, count=self._chunks_per_read
+        )
+        if size := sum(len(chunk.data) for chunk in chunks):
+            fitting = _BYTES_PER_READ * len(chunks) // size
+            self._chunks_per_read = max(_FEWEST_CHUNKS, min(fitting, _MOST_CHUNKS))
+        return chunks
+
     async def _seek_tail(self, lines: int, head: int) -> None:
         self._position = head
-        while lines and (
-            chunks := await self._logs.read(self._selection, 0, self._position, backward=True)
-        ):
+        while lines and (chunks := await self._read(0, self._position, backward=True)):
             for chunk in chunks:
                 self._position = chunk.id - 1
                 if chunk.kind != ChunkKind.GAP:
-                    lines -= self._matching(chunk).count("\n")
+                    lines -= (await self._matching(chunk)).count("\n")
                 if lines <= 0:
                     self._lines_to_skip = -lines
                     return
 
-    def _messages(self, chunks: list[Chunk], ended: bool) -> Iterator[Message]:
+    async def _messages(self, chunks: list[Chunk], ended: bool) -> AsyncIterator[Message]:
         for (kind, _, _), alike in groupby(chunks, lambda c: (c.kind, c.attempt, c.replica)):
             first, texts, size = None, [], 0
             group = list(alike)
             for chunk in group:
                 first = first or chunk
-                texts.append(chunk.text() if kind == ChunkKind.GAP else self._visible(chunk))
+                texts.append(chunk.text() if kind == ChunkKind.GAP else await self._visible(chunk))
                 size += len(texts[-1])
                 if size and (size >= _MESSAGE_CHARS or chunk is group[-1]):
                     self._position = chunk.id
@@ -119,15 +136,19 @@ class _View:
             message.text = "".join(texts)
         return message
 
-    def _visible(self, chunk: Chunk) -> str:
-        text = self._matching(chunk)
+    async def _visible(self, chunk: Chunk) -> str:
+        text = await self._matching(chunk)
         if self._lines_to_skip:
             text = text.split("\n", self._lines_to_skip)[-1]
             self._lines_to_skip = 0
         return text
 
-    def _matching(self, chunk: Chunk) -> str:
+    async def _matching(self, chunk: Chunk) -> str:
         """The chunk's lines that the search finds, each with its newline."""
+        self._bytes_this_turn += chunk.size()
+        if self._bytes_this_turn > _BYTES_PER_TURN:
+            self._bytes_this_turn = 0
+            await self._turns.take()
         text = chunk.text() + ("\n" if chunk.kind == ChunkKind.PARTIAL else "")
         if not self._contains:
             return text

@@ -75,6 +75,10 @@ class Chunk(NamedTuple):
     time_ns: int
     data: bytes
 
+    def size(self) -> int:
+        """The bytes of its text."""
+        return zstandard.frame_content_size(self.data)
+
     def text(self) -> str:
         return _decompressor.decompress(self.data).decode()
 
@@ -91,7 +95,6 @@ class Selection:
 _compressor = zstandard.ZstdCompressor(level=1)
 _decompressor = zstandard.ZstdDecompressor()
 
-_MOST_READ_AT_ONCE = 128
 _MOST_DELETED_AT_ONCE = 256
 _TRIMS_PER_CAP = 64
 
@@ -117,7 +120,7 @@ def _read_query(backward: bool) -> Query:
             (role == "-") | (sa.func.rtrim(_chunks.replica, "0123456789") == role),
         )
         .order_by(_chunks.id.desc() if backward else _chunks.id)
-        .limit(_MOST_READ_AT_ONCE)
+        .limit(sa.bindparam("count", type_=sa.Integer))
     )
 
 
@@ -216,10 +219,16 @@ class LogStore:
         return latest or 0
 
     async def read(
-        self, selection: Selection, after: int, through: int, *, backward: bool = False
+        self,
+        selection: Selection,
+        after: int,
+        through: int,
+        *,
+        backward: bool = False,
+        count: int = 128,
     ) -> list[Chunk]:
-        """The first few selected chunks in a range of ids, or its last few. Empty only if none."""
-        values = vars(selection) | {"role": f"{selection.role}-"}
+        """The first `count` selected chunks in a range of ids, or its last."""
+        values = vars(selection) | {"role": f"{selection.role}-", "count": count}
         rows = await self._database.scan(_READ[backward](**values, after=after, through=through))
         return [Chunk(*row) for row in rows]
 
