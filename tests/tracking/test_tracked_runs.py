@@ -9,6 +9,7 @@ import termios
 
 import numpy
 import psutil
+import pytest
 
 from tests.support.service import Run
 from tests.support.waiting import wait_for
@@ -92,19 +93,22 @@ def test_a_terminal_stays_a_terminal(scripts):
     assert scripts.lines() == ["True True 111", "100%"]
 
 
-def test_training_outlives_its_helper_processes(scripts):
+@pytest.mark.parametrize("lines", [20, 20_000], ids=["within the pipe", "beyond the pipe"])
+def test_training_outlives_its_helper_processes(scripts, lines):
     """Promise harmless-tracking: killing the sender and the relay loses no point and no print."""
-    out, _ = scripts.run("""
+    out, _ = scripts.run(f"""
         import psutil
         run = init('t')
-        run.log({'x': 1})
+        run.log(dict(x=1))
         for helper in psutil.Process().children():
             helper.kill()
-        print('still here\\n' * 20_000, end='')
-        run.log({'x': 2})
+            helper.wait()
+        for _ in range({lines}):
+            os.write(1, b'still here\\n')
+        run.log(dict(x=2))
     """)
 
-    assert out == "still here\n" * 20_000
+    assert out == "still here\n" * lines
     assert scripts.finished().run_phase == Run.COMPLETED
     assert scripts.values("x") == [1, 2]
 

@@ -20,6 +20,8 @@ from mlrun_client.tracking.sink import write_all
 from mlrun_client.tracking.spool import Spool, python_command
 
 _DRAIN_SECONDS = 10
+# A child may keep the pipe open for ever.
+_FORWARD_SECONDS = 1
 
 
 def start(spool: Spool) -> "DescriptorCapture | NotebookCapture":
@@ -54,6 +56,7 @@ class DescriptorCapture:
             _Channel(group, source, os.dup(group[0]))
             for group, (source, _) in zip(groups, ends, strict=True)
         ]
+        self._forwarders: list[threading.Thread] = []
         self._control, theirs = socket.socketpair()
         passed = [theirs.fileno(), *(fd for each in self._channels for fd in each[1:])]
         with theirs:
@@ -77,19 +80,37 @@ class DescriptorCapture:
 
     def tick(self) -> None:
         if self._channels and self._relay.poll() is not None:
-            # We hold the reading ends too, so that the relay's death fails no print.
-            for channel in self._restore():
-                threading.Thread(target=_forward, args=[channel], daemon=True).start()
-            say_once("The run's output is no longer being captured.")
+            self._take_over(self._restore())
 
     def stop(self) -> None:
         _flush_streams()
         channels = self._restore()
-        with contextlib.suppress(OSError), self._control:
-            self._control.settimeout(_DRAIN_SECONDS)
-            self._control.send(b".", getattr(socket, "MSG_NOSIGNAL", 0))
-            self._control.recv(1)
-        _close(channels)
+        if self._relay_drains():
+            _close(channels)
+        else:
+            for channel in channels:
+                os.set_blocking(channel.source, False)
+                _forward(channel)
+        for forwarder in self._forwarders:
+            forwarder.join(_FORWARD_SECONDS)
+
+    def _relay_drains(self) -> bool:
+        """Ask it to pass on what is left. False if it has died."""
+        try:
+            with self._control:
+                self._control.settimeout(_DRAIN_SECONDS)
+                self._control.send(b".", getattr(socket, "MSG_NOSIGNAL", 0))
+                return bool(self._control.recv(1))
+        except OSError as error:
+            return isinstance(error, TimeoutError)
+
+    def _take_over(self, channels: list[_Channel]) -> None:
+        """We hold the reading ends too, so that the relay's death loses no print."""
+        for channel in channels:
+            forwarder = threading.Thread(target=_forward, args=[channel], daemon=True)
+            forwarder.start()
+            self._forwarders.append(forwarder)
+        say_once("The run's output is no longer being captured.")
 
     def after_fork(self) -> None:
         channels, self._channels = self._channels, []

@@ -78,13 +78,15 @@ class _Relay:
         self._terminals = {each for each in destinations.values() if os.isatty(each)}
 
     def run(self, control: int) -> None:
-        """A byte on `control`, or its end, means that the run is over."""
+        """A byte on `control`, or its end, means that the run is over. A byte answers it."""
         while control not in self._pass_on(0.25, control):
             pass
         for _ in range(_MOST_DRAINED_CHUNKS):
             if not self._pass_on(0):
                 break
         self._recorder.stop()
+        with contextlib.suppress(OSError):
+            os.write(control, b".")
         os.close(control)
         while self._destinations:
             self._pass_on(0.25)
