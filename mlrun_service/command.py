@@ -184,6 +184,8 @@ def main(context: click.Context, /, log_format: str, log_level: str, **options: 
     from mlrun_service.server import serve
 
     gc.freeze()
+    # The default would trace every batch of calls several times while it is in flight.
+    gc.set_threshold(20_000)
     gc.enable()
     configure_logging(log_format, log_level)
     _allow_more_open_files()

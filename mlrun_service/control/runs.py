@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-import os
+import random
 from collections.abc import Callable, Sequence
 
 from mlrun_api.v1.runs_pb2 import MachineLearningRun as Run
@@ -45,7 +45,7 @@ class Runs:
         rerun_of: str = "",
         warnings: Sequence[str] = (),
     ) -> Run:
-        name = parent.run(run_id or f"run-{os.urandom(6).hex()}")
+        name = parent.run(run_id or f"run-{random.randbytes(6).hex()}")
         check_text("request_id", request_id, limits.REQUEST_ID_CHARS)
         accept_new(run)
         run.name = str(name)

@@ -1,7 +1,7 @@
 """Phases, and the fields that follow from a change to a run."""
 
 import operator
-import os
+import random
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -68,7 +68,8 @@ def check_etag(run: Run, etag: str) -> None:
 
 
 def stamp_created(run: Run) -> None:
-    run.uid = os.urandom(16).hex()
+    # Not os.urandom, which gives up the GIL. Neither a uid nor an etag is a secret.
+    run.uid = random.randbytes(16).hex()
     stamp_revision(run)
     run.create_time.CopyFrom(run.update_time)
 
@@ -112,7 +113,7 @@ def differs_under_etag(old: Run, new: Run, changed: set[str], *, by_monitor: boo
 
 def stamp_revision(run: Run) -> None:
     """Give a run a new etag, and the state and times that its phase implies."""
-    run.etag = f'"{os.urandom(10).hex()}"'
+    run.etag = f'"{random.randbytes(10).hex()}"'
     set_time(run.update_time)
     phase = run.run_phase
     if state := _FINAL_STATES.get(phase):

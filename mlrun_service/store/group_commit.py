@@ -10,7 +10,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 _MOST_JOBS_AT_ONCE = 256
-_LONGEST_WAIT_SECONDS = 0.006
+_LONGEST_WAIT_SECONDS = 0.016
 
 
 class GroupCommit(Generic[Job, Result]):

@@ -79,7 +79,7 @@ class RunStore:
         self._database = database
         self._wakeups = wakeups
         self._listeners: list[Callable[[Run], None]] = []
-        self._commits = GroupCommit(self._commit, patience=0.0002)
+        self._commits = GroupCommit(self._commit, patience=0.0005)
 
     @classmethod
     async def open(cls, database: Database, wakeups: Wakeups) -> Self:

@@ -1,6 +1,7 @@
 """Runs each page's `sh` and `python` blocks in order, and saves those that begin `# file: NAME`."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -27,7 +28,7 @@ def test_the_examples_work(page, start_service, tmp_path):
     service = start_service()
     directory = tmp_path / "work"
     directory.mkdir()
-    (directory / "examples").symlink_to(CHECKOUT / "examples")
+    shutil.copytree(CHECKOUT / "examples", directory / "examples")
     for kind, text in BLOCK.findall(page.read_text()):
         if named := re.match(r"# file: (\S+)", text):
             (directory / named[1]).parent.mkdir(parents=True, exist_ok=True)

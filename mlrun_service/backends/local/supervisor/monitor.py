@@ -3,9 +3,9 @@
 import collections
 import contextlib
 import functools
+import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -76,7 +76,7 @@ class Monitor(threading.Thread):
             except Exception:
                 # A passing fault, such as too little memory, must not end the memory limits.
                 if not reported:
-                    traceback.print_exc()
+                    sys.excepthook(*sys.exc_info())
                 reported = True
             rest = (time.thread_time() - cpu_before) / _CPU_SHARE
 

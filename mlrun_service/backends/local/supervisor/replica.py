@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import signal
 import subprocess
 import time
@@ -140,6 +139,8 @@ def _prepare_directories(job: Job) -> None:
 
 
 def _explain_start_failure(error: Exception, program: str, env: dict[str, str], cwd: str) -> str:
+    import shutil  # Here, since every launch would wait for it.
+
     if not isinstance(error, OSError):
         return str(error)
     name = repr(program[:200])
