@@ -24,6 +24,8 @@ _SERVER_OPTIONS = [
     # By default a burst of over 1,000 calls has some cancelled at random.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 30_000),
+    # And so has any call that waited 30 s to be accepted, whatever its own deadline.
+    ("grpc.server_max_unrequested_time_in_server", 3600),
 ]
 _PEER_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
