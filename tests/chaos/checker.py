@@ -120,6 +120,9 @@ def whole_logs(history):
         for source in sorted(printed.keys() | archive.keys()):
             harmed = (life.created.uid, source[0]) in history.harmed or life.met_a_full_disk
             entries = archive.get(source, [])
+            if life.asked and entries == [None] and not printed.get(source):
+                # Stopped as its pod was being made: the service cannot know that it never ran.
+                continue
             for breach in _check_source(life, source, entries, printed.get(source, 0), harmed):
                 yield f"{life.key}: {source[1]} of attempt {source[0]}: {breach}"
 

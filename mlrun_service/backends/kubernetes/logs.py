@@ -22,6 +22,7 @@ _LARGE_BACKLOG_BYTES = 2**20
 # How long a node may fail to serve the log of an ended replica while the API server is well.
 _PATIENCE_SECONDS = 60
 _DELETED = "The pod was deleted before the service had read the rest of its output."
+_DELETED_UNREAD = "The pod was deleted before the service had read its output, if it had any."
 
 
 class LogFollower:
@@ -44,8 +45,10 @@ class LogFollower:
                 if self._position.complete:
                     return
                 if not (attempt and pod):
-                    if self._position.pod or self._ran_unseen(attempt):
+                    if self._position.pod:
                         yield self._give_up(_DELETED)
+                    elif self._ran_unseen(attempt):
+                        yield self._give_up(_DELETED_UNREAD)
                     return
                 async with aclosing(self._read(attempt, pod, ended)) as reads:
                     async for read in reads:
