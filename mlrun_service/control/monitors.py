@@ -130,7 +130,7 @@ class Monitors:
         if episodes.lasting(MonitoredEvent.STALL, event.attempt):
             return
         head = await self._logs.latest_id(uid)
-        last = await self._logs.read(Selection(uid, event.attempt), 0, head, backward=True)
+        last = await self._logs.read(Selection(uid, event.attempt), 0, head, backward=True, count=1)
         printed = last[0].time_ns / 1e9 if last else 0.0
         since = max(seconds(event.start_time), printed, episodes.heard_time)
         event.start_time.FromMicroseconds(round(since * 1e6))
@@ -149,7 +149,7 @@ class Monitors:
         if not (stall := episodes.lasting(MonitoredEvent.STALL, attempt.number)):
             return
         head = await self._logs.latest_id(uid)
-        if since := await self._logs.read(Selection(uid), stall.notes["last_chunk"], head):
+        if since := await self._logs.read(Selection(uid), stall.notes["last_chunk"], head, count=1):
             episodes.end(stall, since[0].time_ns / 1e9)
         elif episodes.heard_time > stall.notes["noticed"]:
             episodes.end(stall, episodes.heard_time)
