@@ -80,7 +80,12 @@ class DescriptorCapture:
 
     def tick(self) -> None:
         if self._channels and self._relay.poll() is not None:
-            self._take_over(self._restore())
+            # We hold the reading ends too, so that the relay's death loses no print.
+            for channel in self._restore():
+                forwarder = threading.Thread(target=_forward, args=[channel], daemon=True)
+                forwarder.start()
+                self._forwarders.append(forwarder)
+            say_once("The run's output is no longer being captured.")
 
     def stop(self) -> None:
         _flush_streams()
@@ -103,14 +108,6 @@ class DescriptorCapture:
                 return bool(self._control.recv(1))
         except OSError as error:
             return isinstance(error, TimeoutError)
-
-    def _take_over(self, channels: list[_Channel]) -> None:
-        """We hold the reading ends too, so that the relay's death loses no print."""
-        for channel in channels:
-            forwarder = threading.Thread(target=_forward, args=[channel], daemon=True)
-            forwarder.start()
-            self._forwarders.append(forwarder)
-        say_once("The run's output is no longer being captured.")
 
     def after_fork(self) -> None:
         channels, self._channels = self._channels, []
