@@ -67,8 +67,13 @@ def test_the_lags_grow_while_the_database_is_held_up(tmp_path):
             wait_for(is_lagging, "reconcile lag")
 
         service.wait_until_finished(run)
-        after = scrape(service)
-        assert after["mlrun_archive_lag_seconds"] == after["mlrun_reconcile_lag_seconds"] == 0
+
+        def has_caught_up():
+            after = scrape(service)
+            return after["mlrun_archive_lag_seconds"] == after["mlrun_reconcile_lag_seconds"] == 0
+
+        # The driver tidies up for a moment after the final phase.
+        wait_for(has_caught_up, "both lags to be zero")
 
 
 def test_a_taken_metrics_port_is_refused(service, tmp_path):
