@@ -105,12 +105,12 @@ def test_training_outlives_its_helper_processes(scripts, lines):
                 helper.kill()
                 helper.wait()
         for _ in range({lines}):
-            os.write(1, b'still here\\n')
+            os.write(1, b'still here, too\\n')
         run.log(dict(x=2))
     """)
 
-    # What was in the pipe when the relay died may come after newer prints.
-    assert sorted(out) == sorted("still here\n" * lines)
+    # Newer prints may get between the pages left in the pipe, so the lines are alike and fit pages.
+    assert out == "still here, too\n" * lines
     assert scripts.finished().run_phase == Run.COMPLETED
     assert scripts.values("x") == [1, 2]
 
